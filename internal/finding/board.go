@@ -1,0 +1,82 @@
+package finding
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+)
+
+// Board holds what is wrong now. Each source owns one slot and overwrites it on
+// every attempt, so a finding is announced when it appears and when it clears,
+// not on every retry. The zero value is ready to use.
+type Board struct {
+	// OnChange is called, with the board locked, as a finding becomes visible or
+	// stops being wrong. Set it before the first Set.
+	OnChange func(f *Finding, appeared bool)
+
+	mu        sync.Mutex
+	slots     map[string]*Finding
+	announced map[string]*Finding
+}
+
+// Set records the outcome of a source's latest attempt; nil clears its slot.
+func (b *Board) Set(source string, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.slots == nil {
+		b.slots, b.announced = map[string]*Finding{}, map[string]*Finding{}
+	}
+	if err == nil {
+		delete(b.slots, source)
+	} else {
+		b.slots[source] = From(err)
+	}
+	if old := b.announced[source]; old != nil && (err == nil || b.slots[source].Code != old.Code) {
+		delete(b.announced, source)
+		b.notify(old, false)
+	}
+	visible := b.visible()
+	for _, name := range slices.Sorted(maps.Keys(b.slots)) {
+		if f := b.slots[name]; b.announced[name] == nil && slices.Contains(visible, f) {
+			b.announced[name] = f
+			b.notify(f, true)
+		}
+	}
+}
+
+func (b *Board) notify(f *Finding, appeared bool) {
+	if b.OnChange != nil {
+		b.OnChange(f, appeared)
+	}
+}
+
+// Current returns the visible findings, worst first.
+func (b *Board) Current() []*Finding {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.visible()
+}
+
+func (b *Board) visible() []*Finding {
+	return Causes(slices.Collect(maps.Values(b.slots)))
+}
+
+// Causes drops each finding that is a declared symptom of another error seen by
+// the same machine, and sorts the rest, worst first.
+func Causes(findings []*Finding) []*Finding {
+	causes := []*Finding{}
+	for _, f := range findings {
+		explains := func(other *Finding) bool {
+			declared, _ := Lookup(other.Code)
+			return other.Severity == Error && other.ObservedBy == f.ObservedBy && slices.Contains(declared.Hides, f.Code)
+		}
+		if !slices.ContainsFunc(findings, explains) {
+			causes = append(causes, f)
+		}
+	}
+	slices.SortFunc(causes, func(a, b *Finding) int {
+		return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Summary, b.Summary))
+	})
+	return causes
+}

@@ -1,0 +1,66 @@
+package state
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/google/renameio/v2"
+
+	"muster/internal/finding"
+)
+
+// WriteFile makes path hold data, readable by its owner alone. After a crash
+// the file has its old content or its new, whole. Unchanged content is left alone.
+func WriteFile(path string, data []byte) error { return WriteFileMode(path, data, 0o600) }
+
+// WriteFileMode is WriteFile with other permissions.
+func WriteFileMode(path string, data []byte, mode fs.FileMode) error {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return os.Chmod(path, mode)
+	}
+	dir := filepath.Dir(path)
+	err := os.MkdirAll(dir, 0o700)
+	if err == nil {
+		err = renameio.WriteFile(path, data, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
+	}
+	if err == nil {
+		err = SyncDir(dir)
+	}
+	return ExplainWrite(path, err)
+}
+
+// WriteJSON is WriteFile for a value. JSON is also YAML, so this writes the
+// components' configuration too.
+func WriteJSON(path string, value any) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	return WriteFile(path, append(data, '\n'))
+}
+
+// SyncDir makes renames and deletions in dir survive a power cut.
+func SyncDir(dir string) error {
+	handle, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(handle.Sync(), handle.Close())
+}
+
+// ExplainWrite turns the failure to write path into a finding, if its cause is known.
+func ExplainWrite(path string, err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		return finding.New(finding.DiskFull, "there is no room to write %s", path)
+	case errors.Is(err, syscall.EROFS):
+		return finding.New(finding.HostUnsupported, "%s is on a read-only file system", path).
+			WithFix("mount it read-write, or choose another --data-dir")
+	}
+	return err
+}

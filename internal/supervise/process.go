@@ -1,0 +1,28 @@
+// Package supervise runs upstream's components as children: started in order,
+// restarted with backoff, and stopped in reverse.
+package supervise
+
+import (
+	"context"
+	"os"
+)
+
+// Process describes one child.
+type Process struct {
+	// Name labels its log file, its lines in the shared log and its findings. It
+	// is also the child's argv[0], which selects the component in a multi-call program.
+	Name string
+	Path string
+	Args []string
+	// Env is added to a minimal environment. Of the supervisor's own variables a
+	// child inherits PATH alone, so no token or proxy setting leaks into it.
+	Env []string
+	Dir string
+	// Files become descriptors 3, 4 and so on.
+	Files []*os.File
+	// Prepare, if set, runs before every start. An error counts as a failed start.
+	Prepare func(context.Context) error
+	// Ready, if set, is called after every start until it returns nil. It may
+	// block until the child is ready, and must return when its context ends.
+	Ready func(context.Context) error
+}
