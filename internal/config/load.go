@@ -1,0 +1,81 @@
+package config
+
+import (
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	"muster/internal/finding"
+)
+
+const (
+	maxItems    = 256
+	maxValue    = 4 << 10
+	maxProblems = 20
+)
+
+// Load combines parsed flags, the environment (as os.Environ gives it) and the
+// config files. It reads files and changes nothing. Its error joins a finding
+// for each mistake; finding.All takes them apart.
+func Load(flags *pflag.FlagSet, scope Scope, environ []string) (*Config, error) {
+	variables, variableProblems := fromVariables(environ, scope)
+	typed, flagProblems := fromFlags(flags)
+	assignments := slices.Concat(variables, typed)
+
+	// Conflicts are reported by the second merge, which sees the files too.
+	standing, _ := merge(assignments)
+	file := value{text: DefaultFile}
+	if named := standing[configKey].items(); len(named) > 0 {
+		file = named[0]
+	}
+	written, fileProblems := fromFiles(file)
+
+	c, valueProblems := build(slices.Concat(written, assignments), scope)
+	if problems := slices.Concat(flagProblems, variableProblems, fileProblems, valueProblems); len(problems) > 0 {
+		return nil, finding.Join(problems[:min(len(problems), maxProblems)])
+	}
+	return c, nil
+}
+
+func build(assignments []assignment, scope Scope) (*Config, []*finding.Finding) {
+	standing, problems := merge(assignments)
+	c := &Config{origins: map[string]string{}}
+	for _, s := range allSettings {
+		a, given := standing[s.key]
+		items := a.items()
+		switch {
+		case given && !s.allowedIn(scope):
+			problems = append(problems, invalid(a.origin, "%s is a setting of servers, and this is an agent", a.setting.key).
+				WithFix("remove it here, and set it on the servers"))
+		case given && len(items) == 0 && s.neverBlank:
+			problems = append(problems, invalid(a.origin, "%s has no value", a.setting.key).
+				WithFix("give it a value or remove it; put the value in quotes if it starts with a symbol such as # or &"))
+		case len(items) > maxItems:
+			problems = append(problems, invalid(a.origin, "%s has %d items, and the limit is %d", s.key, len(items), maxItems))
+		case len(items) > 0:
+			c.origins[s.key], c.origins[a.setting.key] = a.origin, a.origin
+			if scope != Local || a.setting.fileOf == "" {
+				problems = append(problems, c.apply(a.setting, items)...)
+			}
+		case s.byDefault != "":
+			problems = append(problems, c.apply(s, []value{{s.byDefault, "default"}})...)
+		}
+	}
+	if scope == Server && c.clusterInit && len(c.Servers) > 0 {
+		problems = append(problems, invalid(c.Origin("cluster-init"), "cluster-init creates a cluster, and server joins one").
+			With("server", "%s", c.Origin("server")).
+			WithFix("remove cluster-init, since every Muster cluster can grow; on the first server, remove server too"))
+	}
+	return c, problems
+}
+
+func (c *Config) apply(s *setting, items []value) (problems []*finding.Finding) {
+	for _, item := range items {
+		if len(item.text) > maxValue {
+			problems = append(problems, invalid(item.origin, "the value of %s is longer than %d bytes", s.key, maxValue))
+		} else if err := s.apply(c, item.text); err != nil {
+			problems = append(problems, badValue(s, item, err))
+		}
+	}
+	return slices.CompactFunc(problems, func(a, b *finding.Finding) bool { return a.Text() == b.Text() })
+}

@@ -1,0 +1,191 @@
+package config
+
+import (
+	"net/netip"
+	"strconv"
+
+	"muster/internal/address"
+	"muster/internal/state"
+)
+
+var (
+	joining    = []Scope{Doctor, Rejoin}
+	everywhere = []Scope{Doctor, Rejoin, Local}
+)
+
+// settings is in the order of the table in docs/configuration.md.
+var settings = []*setting{
+	{
+		key: configKey, short: "c", placeholder: "FILE", byDefault: DefaultFile, alsoFlagOf: everywhere,
+		otherVariable: "MUSTER_CONFIG_FILE", k3sVariable: "K3S_CONFIG_FILE",
+		help:  "read settings from this file, then from FILE.d/*.yaml",
+		apply: func(*Config, string) error { return nil },
+	},
+	{
+		key: "data-dir", short: "d", placeholder: "DIR", byDefault: state.DefaultDataDir, alsoFlagOf: everywhere, neverBlank: true,
+		help:  "keep this node's state in this directory",
+		apply: store(parseDataDir, func(c *Config) *string { return &c.DataDir }),
+	},
+	{
+		key: "debug", shape: toggle,
+		help:  "log in detail, with the components' own output",
+		apply: store(parseBool, func(c *Config) *bool { return &c.Debug }),
+	},
+	{
+		key: "server", short: "s", placeholder: "ADDRESS", shape: group, alsoFlagOf: joining, private: true,
+		otherVariable: "MUSTER_URL", k3sVariable: "K3S_URL",
+		help:  "join through this server: https://HOST:PORT, HOST:PORT or HOST",
+		apply: collect(parseServer, func(c *Config) *[]address.Endpoint { return &c.Servers }),
+	},
+	{
+		key: "token", short: "t", placeholder: "TOKEN", alsoFlagOf: joining, private: true, neverBlank: true, k3sVariable: "K3S_TOKEN",
+		help:  "join with this token or shared secret; on the first server, set a shared secret",
+		apply: store(parseSecret, func(c *Config) *Secret { return &c.Token }),
+	},
+	{
+		key: "token-file", placeholder: "FILE", fileOf: "token", alsoFlagOf: joining, neverBlank: true, k3sVariable: "K3S_TOKEN_FILE",
+		help:  "read the token from this file",
+		apply: store(readSecret, func(c *Config) *Secret { return &c.Token }),
+	},
+	{
+		key: "cluster-proxy", placeholder: "URL", alsoFlagOf: joining, private: true,
+		help:  "reach servers through this proxy: http://[USER:PASSWORD@]HOST:PORT",
+		apply: setClusterProxy,
+	},
+	{
+		key: "node-name", placeholder: "NAME", alsoFlagOf: joining, k3sVariable: "K3S_NODE_NAME",
+		help:  "name this node, rather than use the hostname",
+		apply: store(asTyped, func(c *Config) *string { return &c.NodeName }),
+	},
+	{
+		key: "with-node-id", shape: toggle, alsoFlagOf: joining,
+		help:  "append a short, stable ID to the node's name",
+		apply: store(parseBool, func(c *Config) *bool { return &c.WithNodeID }),
+	},
+	{
+		key: "node-ip", short: "i", placeholder: "IP", shape: group, alsoFlagOf: joining,
+		help:  "the address at which other nodes reach this one; one per IP family",
+		apply: onePerFamily(parseUnicast, netip.Addr.Is4, func(c *Config) *[]netip.Addr { return &c.NodeIPs }),
+	},
+	{
+		key: "node-label", placeholder: "KEY=VALUE", shape: list, alsoFlagOf: joining,
+		help:  "label the node when it joins",
+		apply: addLabel,
+	},
+	{
+		key: "node-taint", placeholder: "KEY[=VALUE]:EFFECT", shape: list,
+		help:  "taint the node when it joins",
+		apply: addTaint,
+	},
+	{
+		key: "disable-agent", shape: toggle,
+		help:  "run no containerd, kubelet, pod network or DNS on this machine",
+		apply: store(parseBool, func(c *Config) *bool { return &c.DisableAgent }),
+	},
+	{
+		key: "kubelet-path", placeholder: "FILE", alsoFlagOf: joining,
+		help:  "run this kubelet, rather than the built-in one",
+		apply: store(parsePath, func(c *Config) *string { return &c.KubeletPath }),
+	},
+	{
+		key: "resolv-conf", placeholder: "FILE",
+		help:  "take the name servers for names outside the cluster from this file",
+		apply: store(parsePath, func(c *Config) *string { return &c.ResolvConf }),
+	},
+	{
+		key: "snapshotter", placeholder: "NAME", byDefault: "overlayfs",
+		help:  "how containerd stores image layers: overlayfs or native",
+		apply: store(oneOf("overlayfs", "native"), func(c *Config) *string { return &c.Snapshotter }),
+	},
+	componentArgument("kubelet-arg", "the kubelet", func(c *Config) *[]string { return &c.KubeletArgs }),
+	componentArgument("kube-proxy-arg", "kube-proxy", func(c *Config) *[]string { return &c.KubeProxyArgs }),
+
+	{
+		key: "agent-token", placeholder: "SECRET", serverOnly: true, private: true, neverBlank: true, k3sVariable: "K3S_AGENT_TOKEN",
+		help:  "set a shared secret that admits agents only",
+		apply: store(parseSecret, func(c *Config) *Secret { return &c.AgentToken }),
+	},
+	{
+		key: "agent-token-file", placeholder: "FILE", fileOf: "agent-token", serverOnly: true, neverBlank: true, k3sVariable: "K3S_AGENT_TOKEN_FILE",
+		help:  "read the agents' shared secret from this file",
+		apply: store(readSecret, func(c *Config) *Secret { return &c.AgentToken }),
+	},
+	{
+		key: "https-listen-port", placeholder: "PORT", byDefault: strconv.Itoa(address.DefaultPort), serverOnly: true,
+		help:  "serve the API, joins and tunnels on this TCP port",
+		apply: store(parsePort, func(c *Config) *uint16 { return &c.ListenPort }),
+	},
+	{
+		key: "bind-address", placeholder: "IP", serverOnly: true,
+		help:  "listen on this address, rather than on all",
+		apply: store(parseBindAddress, func(c *Config) *netip.Addr { return &c.BindAddress }),
+	},
+	{
+		key: "tls-san", placeholder: "HOST", shape: list, serverOnly: true,
+		help:  "add this name or IP address to the API's certificate",
+		apply: collect(parseSAN, func(c *Config) *[]string { return &c.TLSSANs }),
+	},
+	{
+		key: "write-kubeconfig", short: "o", placeholder: "FILE", byDefault: state.AdminKubeconfig, serverOnly: true, k3sVariable: "K3S_KUBECONFIG_OUTPUT",
+		help:  "write the admin kubeconfig to this file",
+		apply: store(parsePath, func(c *Config) *string { return &c.WriteKubeconfig }),
+	},
+	{
+		key: "write-kubeconfig-mode", placeholder: "MODE", byDefault: "0600", serverOnly: true,
+		otherVariable: "MUSTER_KUBECONFIG_MODE", k3sVariable: "K3S_KUBECONFIG_MODE",
+		help:  "give the admin kubeconfig these permissions, in octal",
+		apply: setKubeconfigMode,
+	},
+	{
+		key: "write-kubeconfig-group", placeholder: "GROUP", serverOnly: true, k3sVariable: "K3S_KUBECONFIG_GROUP",
+		help:  "give the admin kubeconfig to this group",
+		apply: store(asTyped, func(c *Config) *string { return &c.WriteKubeconfigGroup }),
+	},
+	{
+		key: "cluster-cidr", placeholder: "CIDR", shape: group, serverOnly: true,
+		help:  "take pod addresses from this range; one per IP family",
+		apply: onePerFamily(parseRange, rangeIs4, func(c *Config) *[]netip.Prefix { return &c.ClusterCIDRs }),
+	},
+	{
+		key: "service-cidr", placeholder: "CIDR", shape: group, serverOnly: true,
+		help:  "take Service addresses from this range; one per IP family",
+		apply: onePerFamily(parseRange, rangeIs4, func(c *Config) *[]netip.Prefix { return &c.ServiceCIDRs }),
+	},
+	{
+		key: "cluster-dns", placeholder: "IP", shape: group, serverOnly: true,
+		help:  "the address of cluster DNS, in the Service range; one per IP family",
+		apply: onePerFamily(parseUnicast, netip.Addr.Is4, func(c *Config) *[]netip.Addr { return &c.ClusterDNS }),
+	},
+	{
+		key: "cluster-domain", placeholder: "DOMAIN", byDefault: "cluster.local", serverOnly: true,
+		help:  "the DNS domain of Services",
+		apply: store(parseDomain, func(c *Config) *string { return &c.ClusterDomain }),
+	},
+	{
+		key: "name-reuse", placeholder: "POLICY", byDefault: "same-hardware", serverOnly: true,
+		help:  "when an offline node's name passes to a newcomer by itself: same-hardware or never",
+		apply: store(oneOf("same-hardware", "never"), func(c *Config) *string { return &c.NameReuse }),
+	},
+	forServers(componentArgument("kube-apiserver-arg", "the API server", func(c *Config) *[]string { return &c.APIServerArgs })),
+	forServers(componentArgument("kube-controller-manager-arg", "the controller manager", func(c *Config) *[]string { return &c.ControllerManagerArgs })),
+	forServers(componentArgument("kube-scheduler-arg", "the scheduler", func(c *Config) *[]string { return &c.SchedulerArgs })),
+	forServers(componentArgument("etcd-arg", "etcd", func(c *Config) *[]string { return &c.EtcdArgs })),
+}
+
+func componentArgument(key, component string, field func(*Config) *[]string) *setting {
+	return &setting{
+		key: key, placeholder: "NAME=VALUE", shape: arguments, private: true,
+		help: "pass this flag to " + component,
+		// Repeats are kept, since a component's last value wins.
+		apply: func(c *Config, text string) error {
+			argument, err := parseArgument(text)
+			*field(c) = append(*field(c), argument)
+			return err
+		},
+	}
+}
+
+func forServers(s *setting) *setting {
+	s.serverOnly = true
+	return s
+}

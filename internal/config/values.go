@@ -1,0 +1,83 @@
+package config
+
+import (
+	"errors"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// store makes an apply function that puts the parsed value in a field.
+func store[T any](parse func(string) (T, error), field func(*Config) *T) func(*Config, string) error {
+	return func(c *Config, text string) (err error) {
+		*field(c), err = parse(text)
+		return err
+	}
+}
+
+// collect is store for a list, in which a repeat counts once.
+func collect[T comparable](parse func(string) (T, error), field func(*Config) *[]T) func(*Config, string) error {
+	return func(c *Config, text string) error {
+		item, err := parse(text)
+		if err == nil && !slices.Contains(*field(c), item) {
+			*field(c) = append(*field(c), item)
+		}
+		return err
+	}
+}
+
+func asTyped(text string) (string, error) { return text, nil }
+
+func parseSecret(text string) (Secret, error) { return Secret(text), nil }
+
+func parseBool(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, errors.New("must be true or false")
+}
+
+func oneOf(choices ...string) func(string) (string, error) {
+	return func(text string) (string, error) {
+		meant := Suggest(text, choices)
+		if meant != "" && strings.EqualFold(meant, text) {
+			return meant, nil
+		}
+		reason := "must be " + strings.Join(choices, " or ")
+		if meant != "" {
+			return "", advise("did you mean "+meant+"?", "%s", reason)
+		}
+		return "", errors.New(reason)
+	}
+}
+
+func setKubeconfigMode(c *Config, text string) error {
+	mode, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 9)
+	// Writing without reading is the mark of 420, which is what a YAML template makes of 0644.
+	writesUnread := mode&0o222&^(mode>>1) != 0
+	if err != nil || mode&0o400 == 0 || writesUnread {
+		return advise(`write a mode such as "0600" or "0644", in quotes if a template produces the file`,
+			"must be permissions in octal, with read access for the owner and for whoever may write")
+	}
+	c.WriteKubeconfigMode = fs.FileMode(mode)
+	return nil
+}
+
+var argumentName = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9_.-]*$`)
+
+// parseArgument takes a bare name as name=true, as k3s does.
+func parseArgument(text string) (string, error) {
+	name, argument, hasValue := strings.Cut(strings.TrimLeft(text, "-"), "=")
+	if !argumentName.MatchString(name) {
+		return "", errors.New("must be NAME=VALUE, with no space before the =")
+	}
+	if !hasValue {
+		argument = "true"
+	}
+	return name + "=" + argument, nil
+}
