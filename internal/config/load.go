@@ -51,7 +51,7 @@ func build(assignments []assignment, scope Scope) (*Config, []*finding.Finding) 
 			problems = append(problems, invalid(a.origin, "%s has no value", a.setting.key).
 				WithFix("give it a value or remove it; put the value in quotes if it starts with a symbol such as # or &"))
 		case len(items) > maxItems:
-			problems = append(problems, invalid(a.origin, "%s has %d items, and the limit is %d", s.key, len(items), maxItems))
+			problems = append(problems, invalid(a.origin, "%s has more than %d items", s.key, maxItems))
 		case len(items) > 0:
 			c.origins[s.key], c.origins[a.setting.key] = a.origin, a.origin
 			if scope != Local || a.setting.fileOf == "" {

@@ -30,8 +30,12 @@ type assignment struct {
 }
 
 // items splits the values at commas, where the setting allows, and drops blanks.
+// It stops once it is over the limit, as aliases can repeat a long value often.
 func (a assignment) items() (items []value) {
 	for _, v := range a.values {
+		if len(items) > maxItems {
+			break
+		}
 		texts := []string{v.text}
 		if a.setting.shape == group || a.setting.shape == list {
 			texts = strings.Split(v.text, ",")

@@ -1,0 +1,52 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+func settingsTable() string {
+	var table strings.Builder
+	table.WriteString("| Flag | Variables | Roles | Several values | Default | Meaning |\n|---|---|---|---|---|---|\n")
+	for _, s := range settings {
+		flag := "`" + strings.TrimSpace("--"+s.key+" "+s.placeholder) + "`"
+		if s.short != "" {
+			flag += ", `-" + s.short + "`"
+		}
+		roles, byDefault := "both", ""
+		if s.serverOnly {
+			roles = "server"
+		}
+		if s.byDefault != "" {
+			byDefault = "`" + s.byDefault + "`"
+		}
+		several := map[shape]string{group: "group", list: "list", arguments: "arguments"}[s.shape]
+		variables := strings.Join(append(s.variables(), words(s.k3sVariable)...), "`, `")
+		fmt.Fprintf(&table, "| %s | `%s` | %s | %s | %s | %s |\n", flag, variables, roles, several, byDefault, s.help)
+	}
+	return table.String()
+}
+
+func TestDocsListEverySetting(t *testing.T) {
+	docs, err := os.ReadFile("../../docs/configuration.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if table := settingsTable(); !strings.Contains(string(docs), table+"\n") {
+		t.Errorf("the table in docs/configuration.md should read:\n%s", table)
+	}
+}
+
+func TestNamesAreDeclaredOnce(t *testing.T) {
+	seen := map[string]bool{}
+	for _, s := range allSettings {
+		for _, name := range append(s.variables(), words(s.short+" "+s.k3sVariable)...) {
+			if seen[name] {
+				t.Errorf("%s is declared twice", name)
+			}
+			seen[name] = true
+		}
+	}
+}
