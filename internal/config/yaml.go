@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -28,6 +29,8 @@ const (
 
 // The lexer miscounts lines after a comment that ends in CRLF.
 var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+var noBreakSpaceInSyntax = regexp.MustCompile(`^ *(-|[\w+-]+:)? *\x{a0}`)
 
 // yamlFile walks the syntax tree of one file. Decoding would lose positions,
 // and turn a token such as 0123 into a number.
@@ -74,7 +77,11 @@ func (f *yamlFile) parse(text string) ([]*ast.DocumentNode, *finding.Finding) {
 	if strings.ContainsRune(text, 0) {
 		return nil, invalid(f.path, "this is not a text file").WithFix("save it as UTF-8")
 	}
-	tokens := slices.DeleteFunc(lexer.Tokenize(lineEndings.Replace(text)), func(t *token.Token) bool { return t.Type == token.CommentType })
+	text = lineEndings.Replace(text)
+	if problem := f.checkPasted(text); problem != nil {
+		return nil, problem
+	}
+	tokens := slices.DeleteFunc(lexer.Tokenize(text), func(t *token.Token) bool { return t.Type == token.CommentType })
 	// The parser drops all that follows two --- in a row.
 	tokens = slices.CompactFunc(tokens, func(a, b *token.Token) bool { return a.Type == token.DocumentHeaderType && b.Type == a.Type })
 	if problem := f.checkLimits(tokens); problem != nil {
@@ -90,6 +97,21 @@ func (f *yamlFile) parse(text string) ([]*ast.DocumentNode, *finding.Finding) {
 		return nil, invalid(f.at(where), "this is not valid YAML").WithFix(syntaxFix)
 	}
 	return parsed.Docs, nil
+}
+
+// checkPasted names what copying from a web page leaves behind. YAML's own
+// complaint would point at a line that looks right.
+func (f *yamlFile) checkPasted(text string) *finding.Finding {
+	for i, line := range strings.Split(text, "\n") {
+		origin := fmt.Sprintf("%s:%d", f.path, i+1)
+		switch {
+		case strings.HasPrefix(line, "```"):
+			return invalid(origin, "this is a Markdown code fence").WithFix("remove the lines of backquotes")
+		case noBreakSpaceInSyntax.MatchString(line):
+			return invalid(origin, "this line has a no-break space where YAML needs a plain one").WithFix("type the line's spaces again")
+		}
+	}
+	return nil
 }
 
 // checkLimits runs before the parser, whose memory grows with the square of the depth.
@@ -172,6 +194,11 @@ func (f *yamlFile) values(s *setting, node ast.Node, listAllowed bool) ([]value,
 	case *ast.NullNode:
 		return nil, nil
 	case *ast.StringNode, *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode, *ast.InfinityNode, *ast.NanNode:
+		// YAML joins a line that is indented too far to the value above it.
+		if t := node.GetToken(); t.Type == token.StringType && strings.Contains(strings.TrimSpace(t.Origin), "\n") {
+			return nil, invalid(origin, "the value of %s runs over several lines", s.key).
+				WithFix("correct the indentation, or put the value in quotes")
+		}
 		return scalar(s, node.GetToken().Value, origin)
 	case *ast.LiteralNode:
 		return scalar(s, node.Value.Value, origin)
