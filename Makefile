@@ -1,0 +1,94 @@
+# `make build` gives bin/muster; `GOARCH=arm64 make build` cross-builds it.
+
+HOSTARCH := $(shell go env GOHOSTARCH)
+GOARCH ?= $(HOSTARCH)
+export GOARCH
+export CGO_ENABLED := 0
+
+OUT := build/$(GOARCH)
+PACK := build/pack
+
+ifneq ($(GOARCH),$(HOSTARCH))
+TARGET_CC ?= $(subst amd64,x86_64,$(subst arm64,aarch64,$(GOARCH)))-linux-gnu-gcc
+endif
+TARGET_CC ?= gcc
+
+pinned = $(shell awk '$$1 == "$(1)" { print $$2; exit }' upstream/go.mod)
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+KUBERNETES := $(call pinned,k8s.io/kubernetes)
+ETCD := $(call pinned,go.etcd.io/etcd/server/v3)
+CONTAINERD := $(call pinned,github.com/containerd/containerd/v2)
+
+MUSTER_STAMP := $(addprefix -X muster/internal/version., \
+	Muster=$(VERSION) Kubernetes=$(KUBERNETES) Etcd=$(ETCD) Containerd=$(CONTAINERD))
+
+# No date and no commit go in here: either would relink every program on every build.
+UPSTREAM_STAMP := \
+	$(foreach package,k8s.io/component-base/version k8s.io/client-go/pkg/version,$(addprefix -X $(package)., \
+		gitVersion=$(KUBERNETES) gitMajor=1 gitMinor=$(word 2,$(subst ., ,$(KUBERNETES))) gitCommit= gitTreeState=clean)) \
+	-X github.com/containerd/containerd/v2/version.Version=$(CONTAINERD) \
+	-X sigs.k8s.io/cri-tools/pkg/version.Version=$(call pinned,sigs.k8s.io/cri-tools) \
+	-X github.com/containernetworking/plugins/pkg/utils/buildversion.BuildVersion=$(call pinned,github.com/containernetworking/plugins)
+
+# Anything that compiles upstream/ must use these too, or it compiles Kubernetes again.
+UPSTREAM_TAGS := no_btrfs,no_devmapper,no_zfs
+
+# The programs built from upstream/go.mod, and the main package of each.
+GO_PROGRAMS := control node kubectl crictl containerd-shim-runc-v2 bridge host-local portmap
+main.control := ./cmd/control
+main.node := ./cmd/node
+main.kubectl := ./cmd/kubectl
+main.crictl := sigs.k8s.io/cri-tools/cmd/crictl
+main.containerd-shim-runc-v2 := github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2
+main.bridge := github.com/containernetworking/plugins/plugins/main/bridge
+main.host-local := github.com/containernetworking/plugins/plugins/ipam/host-local
+main.portmap := github.com/containernetworking/plugins/plugins/meta/portmap
+
+PARTS := $(patsubst %,$(OUT)/%.zip,$(GO_PROGRAMS) runc pause)
+
+# Directories count as sources, so that deleting a file is noticed.
+sources = $(shell find $(1) ! -name '*_test.go' ! -path '*/testdata*')
+
+.DELETE_ON_ERROR:
+.PHONY: build programs deps clean
+
+build: $(PARTS) $(PACK) ## Build bin/muster
+	@mkdir -p bin
+	go build -trimpath -ldflags '-s -w $(MUSTER_STAMP)' -o $(OUT)/muster ./cmd/muster
+	@$(PACK) append bin/muster $(OUT)/muster $(PARTS)
+
+programs: $(PARTS) ## Build and compress only the programs that get packed
+
+deps: ## Install the missing Debian packages
+	@scripts/install-deps.sh
+
+clean: ## Remove everything that was built
+	rm -rf bin build dist
+
+$(OUT)/control: $(filter-out upstream/internal/node%,$(call sources,upstream/cmd/control upstream/internal/*))
+$(OUT)/node: $(call sources,upstream/cmd/node upstream/internal/node upstream/internal/multicall)
+$(OUT)/kubectl: $(call sources,upstream/cmd/kubectl)
+
+# One shim runs for every pod, and it speaks only ttrpc.
+$(OUT)/containerd-shim-runc-v2: UPSTREAM_TAGS := $(UPSTREAM_TAGS),no_grpc
+
+$(addprefix $(OUT)/,$(GO_PROGRAMS)): $(OUT)/%: upstream/go.mod upstream/go.sum
+	@echo "building $*"
+	@go -C upstream build -trimpath -tags $(UPSTREAM_TAGS) -ldflags '-s -w $(UPSTREAM_STAMP)' -o $(abspath $@) $(main.$*)
+
+# runc embeds its own version.
+$(OUT)/runc: upstream/runc/go.mod upstream/runc/go.sum
+	@echo "building runc"
+	@CGO_ENABLED=1 CC=$(TARGET_CC) PKG_CONFIG_PATH=/usr/lib/$$($(TARGET_CC) -dumpmachine)/pkgconfig \
+		go -C upstream/runc build -trimpath -tags seccomp,netgo,osusergo,urfave_cli_no_docs \
+		-ldflags '-s -w -linkmode external -extldflags -static' -o $(abspath $@) github.com/opencontainers/runc
+
+$(OUT)/pause: upstream/pause/pause.c
+	@mkdir -p $(OUT)
+	$(TARGET_CC) -Os -Wall -Wextra -static -s -o $@ $<
+
+$(PARTS): %.zip: % | $(PACK)
+	@$(PACK) compress $< $@
+
+$(PACK): $(call sources,internal/payload)
+	GOARCH=$(HOSTARCH) go build -trimpath -o $@ ./internal/payload/pack

@@ -1,0 +1,48 @@
+package containers
+
+import (
+	"cmp"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+type table = map[string]any
+
+func (r Runtime) snapshotter() string { return cmp.Or(r.Snapshotter, "overlayfs") }
+
+func (r Runtime) config() ([]byte, error) {
+	socket := r.Paths.ContainerdSocket()
+	return toml.Marshal(table{
+		"version": 4,
+		"root":    r.Paths.InData("containerd"),
+		"state":   r.Paths.InRun("containerd"),
+		// Otherwise containerd carries on without a plugin that failed, and says so only in its log.
+		"required_plugins": []string{"io.containerd.grpc.v1.cri"},
+		"plugins": table{
+			"io.containerd.server.v1.grpc":  table{"address": socket},
+			"io.containerd.server.v1.ttrpc": table{"address": socket + ".ttrpc"},
+			// This and runc's Root default to /run/containerd, which Docker's containerd may own.
+			"io.containerd.shim.v1.manager": table{"socket_dir": r.Paths.InRun("containerd", "s")},
+			"io.containerd.grpc.v1.cri":     table{"stream_server_address": "127.0.0.1", "stream_server_port": "0"},
+			"io.containerd.cri.v1.images": table{
+				"snapshotter":   r.snapshotter(),
+				"pinned_images": table{"sandbox": SandboxImage},
+				// Without the sync, a power cut after a pull leaves empty files in the image.
+				"image_pull_with_sync_fs": true,
+				"use_local_image_pull":    true,
+			},
+			"io.containerd.cri.v1.runtime": table{
+				"restrict_oom_score_adj": r.RestrictOOMScore,
+				"cni": table{
+					"bin_dirs":              []string{r.Programs.Dir},
+					"conf_dir":              r.Paths.InRun("cni"),
+					"use_internal_loopback": true,
+				},
+				"containerd": table{"runtimes": table{"runc": table{
+					"runtime_type": "io.containerd.runc.v2",
+					"options":      table{"SystemdCgroup": r.SystemdCgroups, "Root": r.Paths.InRun("containerd", "runc")},
+				}}},
+			},
+		},
+	})
+}

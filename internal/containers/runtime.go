@@ -1,0 +1,53 @@
+// Package containers configures containerd, and keeps it supplied with the
+// sandbox image and the images of the drop folder.
+package containers
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"muster/internal/payload"
+	"muster/internal/state"
+	"muster/internal/supervise"
+)
+
+// Runtime is a node's containerd.
+type Runtime struct {
+	Paths    state.Paths
+	Programs payload.Programs
+	// SystemdCgroups chooses the systemd cgroup driver. The kubelet asks containerd for it.
+	SystemdCgroups bool
+	// RestrictOOMScore is for hosts without CAP_SYS_RESOURCE, where no container
+	// can have a lower OOM score than containerd.
+	RestrictOOMScore bool
+	// Snapshotter is "overlayfs", which is the default, or "native".
+	Snapshotter string
+	// ProxyEnv holds the proxy variables for image pulls, as NAME=value.
+	ProxyEnv []string
+}
+
+// Process describes containerd to the supervisor. Pods outlive it: their shims
+// are in process groups of their own, and it finds them again by their sockets.
+func (r Runtime) Process() supervise.Process {
+	configFile := r.Paths.InRun("containerd.toml")
+	// The shim and runc are found through PATH rather than named in the
+	// configuration, which containerd would store with every container for good.
+	path := append([]string{r.Programs.Dir}, filepath.SplitList(os.Getenv("PATH"))...)
+	path = append(path, "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+	return supervise.Process{
+		Name: "containerd",
+		Path: r.Programs.Path(payload.Node),
+		Args: []string{"--config", configFile},
+		Env:  append([]string{"PATH=" + strings.Join(path, ":")}, r.ProxyEnv...),
+		Prepare: func(context.Context) error {
+			config, err := r.config()
+			if err != nil {
+				return err
+			}
+			return state.WriteFile(configFile, config)
+		},
+		Ready: r.awaitCRI,
+	}
+}

@@ -1,0 +1,106 @@
+// Package payload carries upstream's programs inside Muster's own file, as a zip
+// archive appended to it, and unpacks them once for each version.
+package payload
+
+import (
+	"archive/zip"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/klauspost/compress/zstd"
+
+	"muster/internal/finding"
+)
+
+// The packed programs that Muster names itself.
+const (
+	Control = "control"
+	Node    = "node"
+	Kubectl = "kubectl"
+	Crictl  = "crictl"
+	Pause   = "pause"
+)
+
+// NodeSet is all that a running node needs.
+var NodeSet = []string{Node, "containerd-shim-runc-v2", "runc", "bridge", "host-local", "portmap", Pause}
+
+// Programs is a directory of unpacked programs.
+type Programs struct{ Dir string }
+
+// Path returns the file of the named program.
+func (p Programs) Path(name string) string { return filepath.Join(p.Dir, name) }
+
+// ownFile stays readable when an upgrade replaces the file that was started.
+const ownFile = "/proc/self/exe"
+
+const (
+	versionBytes = 8
+	// windowSize bounds the memory that unpacking one program takes.
+	windowSize = 4 << 20
+)
+
+// archive is an opened payload. Each entry's comment is the SHA-256 of its program.
+type archive struct {
+	*zip.ReadCloser
+}
+
+func openArchive(path string) (archive, error) {
+	reader, err := zip.OpenReader(path)
+	if errors.Is(err, zip.ErrFormat) {
+		return archive{}, incomplete("this muster file has no programs packed into it")
+	}
+	if err != nil {
+		return archive{}, err
+	}
+	reader.RegisterDecompressor(zstd.ZipMethodWinZip, func(compressed io.Reader) io.ReadCloser {
+		decoder, err := zstd.NewReader(compressed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(windowSize))
+		if err != nil {
+			panic(err) // only the constant options can be at fault
+		}
+		return decoder.IOReadCloser()
+	})
+	return archive{reader}, nil
+}
+
+func (a archive) close() { _ = a.Close() }
+
+// version changes with any packed program, and not with Muster's own code.
+func (a archive) version() string {
+	hash := sha256.New()
+	for _, file := range a.File {
+		_, _ = fmt.Fprintln(hash, file.Name, file.Comment)
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:versionBytes])
+}
+
+func (a archive) program(name string) (*zip.File, error) {
+	for _, file := range a.File {
+		if file.Name == name {
+			return file, nil
+		}
+	}
+	return nil, incomplete("this muster file does not hold the program %q", name)
+}
+
+func incomplete(format string, args ...any) *finding.Finding {
+	return finding.New(finding.HostUnsupported, format, args...).
+		WithFix("copy the whole file again, without stripping it, or build it with %s", finding.Command("make", "build"))
+}
+
+// lock takes a flock on path, which the kernel drops when the process dies.
+func lock(path string, how int) (unlock func(), err error) {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), how); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return func() { _ = file.Close() }, nil
+}

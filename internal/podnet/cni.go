@@ -1,0 +1,29 @@
+package podnet
+
+type object = map[string]any
+
+func (n Network) conflist(mtu int) object {
+	var ranges [][]object
+	var routes []object
+	for _, podCIDR := range n.Self.PodCIDRs {
+		gateway := Gateway(podCIDR)
+		ranges = append(ranges, []object{{"subnet": podCIDR.Masked(), "gateway": gateway}})
+		routes = append(routes, object{"dst": familyOf(gateway).everywhere, "gw": gateway})
+	}
+	return object{
+		"cniVersion": "1.0.0",
+		"name":       "muster",
+		"plugins": []object{
+			{
+				"type":        "bridge",
+				"bridge":      Bridge,
+				"mtu":         mtu,
+				"hairpinMode": true, // a Service may send a pod's connection back to that pod
+				// The gateway addresses are Apply's to keep. Leases are under the run
+				// directory so that a power cut, which ends every pod, leaks none.
+				"ipam": object{"type": "host-local", "ranges": ranges, "routes": routes, "dataDir": n.Paths.InRun("ipam")},
+			},
+			{"type": "portmap", "backend": "nftables", "capabilities": object{"portMappings": true}},
+		},
+	}
+}

@@ -1,0 +1,118 @@
+package podnet
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"muster/internal/payload"
+	"muster/internal/supervise"
+)
+
+func (n Network) corefilePath() string { return n.Paths.InRun("dns", "Corefile") }
+
+// loopReport is where CoreDNS lists the upstreams that send its queries back to it.
+func (n Network) loopReport() string { return n.Paths.InRun("dns", "loop") }
+
+// DNSProcess is CoreDNS. Call Apply first, since it listens on the gateway. It
+// becomes ready with no server in reach too, and then answers for outside names.
+func (n Network) DNSProcess() supervise.Process {
+	return supervise.Process{
+		Name: "coredns",
+		Path: n.Programs.Path(payload.Node),
+		Args: []string{n.corefilePath()},
+		Prepare: func(context.Context) error {
+			_, _, err := n.Resolvers()
+			return err
+		},
+		Ready: n.awaitDNS,
+	}
+}
+
+func (n Network) awaitDNS(ctx context.Context) error {
+	gateways := n.gateways()
+	if len(gateways) == 0 {
+		return errors.New("this node has no pod range")
+	}
+	for {
+		conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(gateways[0], DNSPort))
+		if err == nil {
+			return conn.Close()
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// corefile renders CoreDNS's configuration.
+func (n Network) corefile(upstreams []netip.Addr) string {
+	var servers []netip.AddrPort
+	for _, upstream := range upstreams {
+		servers = append(servers, netip.AddrPortFrom(upstream, 53))
+	}
+	layout := forwardingCorefile
+	if len(servers) == 0 {
+		layout = isolatedCorefile
+	}
+	return strings.NewReplacer(
+		"$PORT", strconv.Itoa(DNSPort),
+		"$GATEWAYS", join(n.gateways(), " "),
+		"$DOMAIN", n.ClusterDomain,
+		"$KUBECONFIG", quote(n.DNSKubeconfig),
+		"$REPORT", quote(n.loopReport()),
+		"$UPSTREAMS", join(servers, " "),
+	).Replace(layout)
+}
+
+// quote makes one word of a path. A Corefile has no escape but that of the quote.
+func quote(path string) string { return `"` + strings.ReplaceAll(path, `"`, `\"`) + `"` }
+
+// Cluster names are answered from memory, so a cache would only keep "no such
+// name" alive after a Service has been made.
+const forwardingCorefile = `.:$PORT {
+	bind $GATEWAYS
+	reload 5s 1s
+	errors {
+		consolidate 1m ".*" warning
+	}
+	loadbalance
+	cache 30 {
+		disable success $DOMAIN
+		disable denial $DOMAIN
+		servfail 0
+	}
+	kubernetes $DOMAIN in-addr.arpa ip6.arpa {
+		kubeconfig $KUBECONFIG
+		pods insecure
+		startup_timeout 1s
+		fallthrough in-addr.arpa ip6.arpa
+	}
+	loop $REPORT $UPSTREAMS
+	forward . $UPSTREAMS {
+		policy sequential
+		max_concurrent 1000
+	}
+}
+`
+
+// Outside names get "no such name": after any other answer, musl waits out its timeout.
+const isolatedCorefile = `.:$PORT {
+	bind $GATEWAYS
+	reload 5s 1s
+	errors
+	loadbalance
+	kubernetes $DOMAIN in-addr.arpa ip6.arpa {
+		kubeconfig $KUBECONFIG
+		pods insecure
+		startup_timeout 1s
+	}
+	nxdomain
+}
+`

@@ -1,0 +1,105 @@
+// Package podnet is a node's share of the pod network: the bridge, the overlay's
+// plan, the packet rules, and the configuration of kube-proxy and CoreDNS.
+package podnet
+
+import (
+	"crypto/sha256"
+	"errors"
+	"net"
+	"net/netip"
+	"path/filepath"
+
+	"muster/internal/payload"
+	"muster/internal/state"
+)
+
+const (
+	// DNSPort is where CoreDNS listens on the gateway. Port 53 is left to the host.
+	DNSPort = 10053
+	// OverlayPort is the UDP port of VXLAN.
+	OverlayPort = 8472
+	// Bridge joins the node's pods.
+	Bridge = "muster0"
+	// Overlay4 is the VXLAN device for IPv4. Flannel names it after the VNI.
+	Overlay4 = "flannel.77"
+	// Overlay6 is the VXLAN device for IPv6.
+	Overlay6 = "flannel-v6.77"
+
+	// vni is not flannel's default, so another cluster's devices are never taken for Muster's.
+	vni = 77
+)
+
+// Peer is a member, as far as the pod network cares.
+type Peer struct {
+	ID string
+	// Addresses may send overlay packets. The first of each family receives them.
+	Addresses []netip.Addr
+	PodCIDRs  []netip.Prefix
+}
+
+// Network is one node's view of the pod network.
+type Network struct {
+	Paths    state.Paths
+	Programs payload.Programs
+	NodeName string
+	Self     Peer
+
+	ClusterCIDRs, ServiceCIDRs []netip.Prefix
+	ClusterDNS                 []netip.Addr
+	ClusterDomain              string
+
+	// Connections to APIServiceIP:443 go to BalancerPort on the gateway.
+	APIServiceIP netip.Addr
+	BalancerPort uint16
+
+	ProxyKubeconfig, DNSKubeconfig string
+	// ResolvConf, if set, is read in place of the host's resolv.conf.
+	ResolvConf string
+	// ProxyArgs are kube-proxy's flags as name=value. They win over the defaults.
+	ProxyArgs []string
+}
+
+// Gateway is the node's own address among its pods. The address before it
+// belongs to the VXLAN device.
+func Gateway(podCIDR netip.Prefix) netip.Addr { return podCIDR.Masked().Addr().Next() }
+
+// ConfigDir is where containerd looks for the CNI configuration.
+func ConfigDir(paths state.Paths) string { return paths.InRun("cni") }
+
+// Apply repairs whatever differs from what the peers call for. They may include
+// this node. A step that fails does not hold up the others, except that neither
+// the overlay nor pods are set up without the rules that guard them.
+func (n Network) Apply(peers []Peer) error {
+	if len(n.Self.PodCIDRs) == 0 {
+		return errors.New("this node has no pod range")
+	}
+	links, err := readUnderlay()
+	if err != nil {
+		return err
+	}
+	tunnels := n.tunnels(peers, links)
+	mtu := podMTU(tunnels)
+	hostErr := errors.Join(n.enableForwarding(), n.ensureBridge(mtu))
+	if err := runNFT(n.rules(peers)); err != nil {
+		return errors.Join(hostErr, err)
+	}
+	return errors.Join(hostErr,
+		state.WriteJSON(n.planFile(), plan{Tunnels: tunnels}),
+		state.WriteJSON(filepath.Join(ConfigDir(n.Paths), "10-muster.conflist"), n.conflist(mtu)))
+}
+
+func (n Network) gateways() []netip.Addr {
+	var gateways []netip.Addr
+	for _, podCIDR := range n.Self.PodCIDRs {
+		gateways = append(gateways, Gateway(podCIDR))
+	}
+	return gateways
+}
+
+// deviceMAC derives a device's address from the member's ID, so that peers know
+// it without being told and it is the same after a reboot.
+func deviceMAC(memberID, device string) net.HardwareAddr {
+	sum := sha256.Sum256([]byte(device + "\x00" + memberID))
+	sum[0] = sum[0]&^1 | 2 // unicast, locally administered
+	return sum[:6]
+}

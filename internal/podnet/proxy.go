@@ -1,0 +1,61 @@
+package podnet
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"muster/internal/payload"
+	"muster/internal/supervise"
+)
+
+// ProxyProcess is kube-proxy and the overlay. Call Apply first. It has no
+// readiness, because nothing should wait for what itself waits for a server.
+func (n Network) ProxyProcess() supervise.Process {
+	return supervise.Process{
+		Name:    "network",
+		Path:    n.Programs.Path(payload.Node),
+		Args:    n.proxyArgs(canResizeConntrack()),
+		Env:     []string{"PATH=" + filepath.Dir(tool("nft")) + ":/usr/sbin:/usr/bin:/sbin:/bin"},
+		Prepare: func(context.Context) error { return os.MkdirAll(filepath.Dir(n.planFile()), 0o700) },
+	}
+}
+
+func (n Network) proxyArgs(resizeConntrack bool) []string {
+	flags := map[string]string{
+		"overlay-plan":         n.planFile(),
+		"kubeconfig":           n.ProxyKubeconfig,
+		"hostname-override":    n.NodeName,
+		"proxy-mode":           "nftables",
+		"cluster-cidr":         join(n.ClusterCIDRs, ","),
+		"nodeport-addresses":   "all",
+		"metrics-bind-address": "127.0.0.1:10249",
+		"healthz-bind-address": "127.0.0.1:10256",
+	}
+	if !resizeConntrack {
+		flags["conntrack-max-per-core"] = "0"
+	}
+	var own []string
+	for _, arg := range n.ProxyArgs {
+		arg = strings.TrimLeft(arg, "-")
+		name, _, _ := strings.Cut(arg, "=")
+		delete(flags, name) // a list flag that is given twice would add up
+		own = append(own, "--"+arg)
+	}
+	var args []string
+	for _, name := range slices.Sorted(maps.Keys(flags)) {
+		args = append(args, "--"+name+"="+flags[name])
+	}
+	return append(args, own...)
+}
+
+// canResizeConntrack is false in a container, where kube-proxy would exit on trying.
+func canResizeConntrack() bool {
+	return unix.Access(filepath.Join(netSysctls, "netfilter/nf_conntrack_max"), unix.W_OK) == nil &&
+		unix.Access("/sys/module/nf_conntrack/parameters/hashsize", unix.W_OK) == nil
+}

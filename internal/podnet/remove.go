@@ -1,0 +1,142 @@
+package podnet
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Remove deletes the links and nftables tables of the pod network; its routes go
+// with the links. Stop Muster and its pods first. On a host where Muster has set
+// nothing up it does nothing, so another Kubernetes keeps its kube-proxy tables.
+// Sysctls stay, as other programs may have come to rely on them.
+func Remove() error {
+	links, err := uninterrupted(netlink.LinkList)
+	if err != nil {
+		return err
+	}
+	var bridge netlink.Link
+	var podCIDRs []netip.Prefix
+	if i := slices.IndexFunc(links, func(l netlink.Link) bool { return l.Attrs().Name == Bridge }); i >= 0 {
+		bridge = links[i]
+		if podCIDRs, err = addressesOf(bridge); err != nil {
+			return err
+		}
+	}
+	// The bridge is what shows that the shared tables are Muster's, so it goes last.
+	if err := removeTables(bridge != nil, podCIDRs); err != nil {
+		return err
+	}
+	var errs []error
+	for _, link := range links {
+		name := link.Attrs().Name
+		isPod := bridge != nil && link.Type() == "veth" && link.Attrs().MasterIndex == bridge.Attrs().Index
+		if isPod || name == Overlay4 || name == Overlay6 {
+			errs = append(errs, removeLink(link))
+		}
+	}
+	if bridge != nil {
+		errs = append(errs, removeLink(bridge))
+	}
+	return errors.Join(errs...)
+}
+
+func removeLink(link netlink.Link) error {
+	// The kernel takes a dead pod's veth away in its own time.
+	if err := netlink.LinkDel(link); err != nil && !errors.Is(err, unix.ENODEV) {
+		return fmt.Errorf("deleting %s: %w", link.Attrs().Name, err)
+	}
+	return nil
+}
+
+func removeTables(hasBridge bool, podCIDRs []netip.Prefix) error {
+	if _, err := exec.LookPath(tool("nft")); err != nil {
+		return nil // then no table was ever made
+	}
+	listing, err := nft("", "list", "tables")
+	if err != nil {
+		return err
+	}
+	tables := strings.Split(string(listing), "\n")
+	has := func(table string) bool { return slices.Contains(tables, "table "+table) }
+	if !hasBridge && !has(ownTable) {
+		return nil
+	}
+	var script lines
+	for _, table := range []string{ownTable, "ip kube-proxy", "ip6 kube-proxy"} {
+		if has(table) {
+			script.add("delete table %s", table)
+		}
+	}
+	for _, table := range []string{"ip cni_hostport", "ip6 cni_hostport"} {
+		if !has(table) {
+			continue
+		}
+		rules, err := nft("", "--json", "list table "+table)
+		if err != nil {
+			return err
+		}
+		removal, err := hostPortRemoval(table, rules, podCIDRs)
+		if err != nil {
+			return err
+		}
+		script = append(script, removal...)
+	}
+	return runNFT(strings.Join(script, "\n") + "\n")
+}
+
+// hostPortRemoval takes Muster's pods out of portmap's table, which Podman and
+// nerdctl use too. The table itself goes if no other container is in it.
+func hostPortRemoval(table string, listing []byte, podCIDRs []netip.Prefix) (lines, error) {
+	var parsed struct {
+		Nftables []struct {
+			Rule struct {
+				Chain   string
+				Handle  int
+				Comment string // the container's ID; the table's fixed rules have none
+				Expr    any
+			}
+		}
+	}
+	if err := json.Unmarshal(listing, &parsed); err != nil {
+		return nil, fmt.Errorf("reading table %s: %w", table, err)
+	}
+	var script lines
+	shared := false
+	for _, item := range parsed.Nftables {
+		switch rule := item.Rule; {
+		case rule.Comment == "":
+		case mentions(rule.Expr, podCIDRs):
+			script.add("delete rule %s %s handle %d", table, rule.Chain, rule.Handle)
+		default:
+			shared = true
+		}
+	}
+	if !shared {
+		return lines{"delete table " + table}, nil
+	}
+	return script, nil
+}
+
+// mentions reports whether an address in one of the ranges occurs anywhere in a JSON value.
+func mentions(value any, ranges []netip.Prefix) bool {
+	var parts []any
+	switch value := value.(type) {
+	case string:
+		address, err := netip.ParseAddr(value)
+		return err == nil && slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(address) })
+	case []any:
+		parts = value
+	case map[string]any:
+		parts = slices.Collect(maps.Values(value))
+	}
+	return slices.ContainsFunc(parts, func(part any) bool { return mentions(part, ranges) })
+}

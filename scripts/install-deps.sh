@@ -1,0 +1,49 @@
+#!/bin/sh
+# Installs the Debian packages that building and testing Muster need, and that
+# are not there yet. With GOARCH set to another architecture it adds the cross tools.
+set -eu
+
+packages="gcc libc6-dev pkg-config libseccomp-dev nftables iproute2 util-linux busybox-static"
+
+if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
+	cat >&2 <<-END
+		This is not Debian or a derivative, so nothing was installed. Install gcc, pkg-config,
+		the static libraries and headers of glibc and libseccomp, nftables, iproute2, util-linux
+		and a static busybox with this system's package manager, then run: make build
+	END
+	exit 1
+fi
+
+host=$(dpkg --print-architecture)
+target=${GOARCH:-$host}
+if [ "$target" != "$host" ]; then
+	case $target in
+	arm64) compiler=gcc-aarch64-linux-gnu ;;
+	amd64) compiler=gcc-x86-64-linux-gnu ;;
+	*)
+		echo "Muster builds for amd64 and arm64, not for $target." >&2
+		exit 1
+		;;
+	esac
+	packages="$packages $compiler libc6-dev-$target-cross libseccomp-dev:$target"
+fi
+
+missing=
+for package in $packages; do
+	case $package in
+	libc6-dev | libseccomp-dev) query=$package:$host ;;
+	*) query=$package ;;
+	esac
+	dpkg-query -W -f '${db:Status-Status}\n' "$query" 2>/dev/null | grep -qx installed || missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+echo "installing$missing"
+[ "$target" = "$host" ] || as_root dpkg --add-architecture "$target"
+as_root apt-get update -qq
+# shellcheck disable=SC2086 # one word for each package
+as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing

@@ -1,0 +1,19 @@
+// Command kubectl is upstream's kubectl, at the cluster's own version.
+package main
+
+import (
+	"os"
+
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // kubeconfigs of other clusters may name these providers
+	"k8s.io/component-base/cli"
+	"k8s.io/component-base/logs"
+	kubectl "k8s.io/kubectl/pkg/cmd"
+	"k8s.io/kubectl/pkg/cmd/util"
+)
+
+func main() {
+	// Plugins and kuberc are handled before flags are parsed, and -v should cover
+	// them too. A bad level is reported by the real parse.
+	_, _ = logs.GlogSetter(kubectl.GetLogVerbosity(os.Args))
+	util.CheckErr(cli.RunNoErrOutput(kubectl.NewDefaultKubectlCommand()))
+}

@@ -1,0 +1,31 @@
+// Package multicall lets one program hold several components, and chooses among
+// them by the name under which it was started.
+package multicall
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Main runs the component that argv[0] names, and exits when it returns.
+func Main(components map[string]func() error) {
+	name := filepath.Base(os.Args[0])
+	run, ok := components[name]
+	if !ok {
+		known := strings.Join(slices.Sorted(maps.Keys(components)), ", ")
+		fmt.Fprintf(os.Stderr, "started as %q, but this program holds only: %s\n", name, known)
+		os.Exit(2)
+	}
+	// Otherwise ps and top show every component under the program's file name.
+	// The name is a convenience, so a failure to set it stops nothing.
+	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
+	if err := run(); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}

@@ -1,0 +1,83 @@
+// Package images imports and lists containerd's images for the supervisor, which
+// does not link containerd. The outcome is one JSON object on standard output.
+package images
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/errdefs"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	criNamespace = "k8s.io"
+	pinnedLabel  = "io.cri-containerd.pinned"
+	pinnedValue  = "pinned"
+)
+
+// outcome is what the supervisor's containers package reads.
+type outcome struct {
+	Images []image `json:"images"`
+	Error  string  `json:"error,omitempty"`
+	// Cause is set when the error is not the archive's fault: "unavailable" or "disk-full".
+	Cause string `json:"cause,omitempty"`
+}
+
+type image struct {
+	Name   string `json:"name"`
+	Digest string `json:"digest"`
+	Size   int64  `json:"size"`
+	Pinned bool   `json:"pinned"`
+}
+
+// Main runs "list SOCKET", or "import SOCKET SNAPSHOTTER" on the archive that
+// standard input holds.
+func Main() error {
+	var action func(context.Context, *containerd.Client) ([]image, error)
+	switch args := os.Args[1:]; {
+	case len(args) == 2 && args[0] == "list":
+		action = list
+	case len(args) == 3 && args[0] == "import":
+		action = func(ctx context.Context, client *containerd.Client) ([]image, error) {
+			return importArchive(ctx, client, os.Stdin, args[2])
+		}
+	default:
+		return errors.New("usage: images list SOCKET | images import SOCKET SNAPSHOTTER < ARCHIVE")
+	}
+	ctx, stop := signal.NotifyContext(namespaces.WithNamespace(context.Background(), criNamespace), syscall.SIGTERM)
+	defer stop()
+	return json.NewEncoder(os.Stdout).Encode(perform(ctx, os.Args[2], action))
+}
+
+func perform(ctx context.Context, socket string, action func(context.Context, *containerd.Client) ([]image, error)) outcome {
+	client, err := containerd.New(socket)
+	if err != nil {
+		return outcome{Error: err.Error(), Cause: "unavailable"}
+	}
+	defer func() { _ = client.Close() }()
+	found, err := action(ctx, client)
+	if err == nil {
+		return outcome{Images: found}
+	}
+	return outcome{Images: found, Error: err.Error(), Cause: causeOf(err)}
+}
+
+func causeOf(err error) string {
+	switch {
+	case errdefs.IsUnavailable(err), errdefs.IsCanceled(err), status.Code(err) == codes.Unavailable:
+		return "unavailable"
+	// containerd's API has no code for a full disk: only the errno's text crosses it.
+	case strings.Contains(err.Error(), syscall.ENOSPC.Error()), strings.Contains(err.Error(), syscall.EDQUOT.Error()):
+		return "disk-full"
+	}
+	return ""
+}

@@ -1,0 +1,64 @@
+// Package overlay runs flannel's VXLAN backend from a file, so that pods reach
+// each other with no server in reach and with no credential.
+package overlay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"k8s.io/klog/v2"
+)
+
+// repairInterval bounds how long damage from outside, such as a flushed route, lasts.
+const repairInterval = 5 * time.Second
+
+// Start makes the kernel follow the plan in the file at path until ctx ends.
+// Devices and routes stay when it does, so a restart loses no packet.
+func Start(ctx context.Context, path string) error {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return fmt.Errorf("watching the overlay plan: %w", err)
+	}
+	// The file is replaced by rename, which a watch on the file would not survive.
+	if err := watcher.Add(filepath.Dir(path)); err != nil {
+		return errors.Join(fmt.Errorf("watching the overlay plan: %w", err), watcher.Close())
+	}
+	go func() {
+		defer func() { _ = watcher.Close() }()
+		tunnels := map[string]*tunnel{}
+		for ctx.Err() == nil {
+			if err := follow(ctx, path, tunnels); err != nil {
+				klog.ErrorS(err, "The overlay is not as planned")
+			}
+			select {
+			case <-ctx.Done():
+			case <-watcher.Events:
+			case <-watcher.Errors: // events were lost, which reading the file makes up for
+			case <-time.After(repairInterval):
+			}
+		}
+	}()
+	return nil
+}
+
+func follow(ctx context.Context, path string, tunnels map[string]*tunnel) error {
+	p, err := readPlan(path)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, wanted := range p.Tunnels {
+		name := wanted.Device.name()
+		if tunnels[name] == nil {
+			tunnels[name] = &tunnel{}
+		}
+		if err := tunnels[name].follow(ctx, wanted); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", name, err))
+		}
+	}
+	return errors.Join(errs...)
+}
