@@ -1,0 +1,61 @@
+// Package clock tells the time of day, and judges the difference between two clocks.
+package clock
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"muster/internal/finding"
+)
+
+// Tolerance is how far two machines' clocks may differ.
+const Tolerance = 5 * time.Minute
+
+// OffsetVariable names a file that holds a duration such as "-3h". Lab hosts
+// share one kernel and so one clock; this is how a wrong one is rehearsed.
+const OffsetVariable = "MUSTER_LAB_CLOCK_FILE"
+
+// Now returns the wall time, in UTC.
+func Now() time.Time {
+	now := time.Now().UTC()
+	if path := os.Getenv(OffsetVariable); path != "" {
+		text, _ := os.ReadFile(path)
+		offset, _ := time.ParseDuration(strings.TrimSpace(string(text)))
+		now = now.Add(offset)
+	}
+	return now
+}
+
+// Skew returns a clock-skew finding if a node's time is too far from a server's.
+func Skew(node string, nodeTime time.Time, server string, serverTime time.Time) error {
+	difference := nodeTime.Sub(serverTime)
+	if difference.Abs() <= Tolerance {
+		return nil
+	}
+	direction := "ahead of"
+	if difference < 0 {
+		direction = "behind"
+	}
+	return finding.New(finding.ClockSkew, "the clock of %s is %s %s that of %s", node, Span(difference.Abs()), direction, server).
+		With("node", "%s", Stamp(nodeTime)).
+		With("server", "%s", Stamp(serverTime))
+}
+
+// Stamp writes a moment for a person.
+func Stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// Span writes a duration for a person, in its largest sensible unit.
+func Span(d time.Duration) string {
+	const day = 24 * time.Hour
+	for _, unit := range []struct {
+		size time.Duration
+		name string
+	}{{365 * day, "years"}, {day, "days"}, {time.Hour, "hours"}, {time.Minute, "minutes"}} {
+		if d >= 2*unit.size {
+			return fmt.Sprintf("%.0f %s", float64(d)/float64(unit.size), unit.name)
+		}
+	}
+	return fmt.Sprintf("%.0f s", d.Seconds())
+}

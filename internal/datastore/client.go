@@ -1,0 +1,64 @@
+package datastore
+
+import (
+	"context"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// The roster lies outside Kubernetes' /registry, where no admission webhook can reach it.
+const (
+	recordPrefix = "/muster/roster/"
+	// guardKey is written by every transaction, so its revision is the roster's.
+	guardKey = "/muster/revision"
+)
+
+// Client is the roster's backend in etcd.
+type Client struct{ etcd *clientv3.Client }
+
+// Close ends the connection.
+func (c *Client) Close() { _ = c.etcd.Close() }
+
+// Revision implements roster.Backend.
+func (c *Client) Revision(ctx context.Context) (int64, error) {
+	reply, err := c.etcd.Get(ctx, guardKey)
+	if err != nil || len(reply.Kvs) == 0 {
+		return 0, err
+	}
+	return reply.Kvs[0].ModRevision, nil
+}
+
+// Load implements roster.Backend.
+func (c *Client) Load(ctx context.Context) (map[string][]byte, int64, error) {
+	reply, err := c.etcd.Txn(ctx).Then(clientv3.OpGet(guardKey), clientv3.OpGet(recordPrefix, clientv3.WithPrefix())).Commit()
+	if err != nil {
+		return nil, 0, err
+	}
+	var revision int64
+	for _, guard := range reply.Responses[0].GetResponseRange().Kvs {
+		revision = guard.ModRevision
+	}
+	records := map[string][]byte{}
+	for _, record := range reply.Responses[1].GetResponseRange().Kvs {
+		records[strings.TrimPrefix(string(record.Key), recordPrefix)] = record.Value
+	}
+	return records, revision, nil
+}
+
+// Commit implements roster.Backend.
+func (c *Client) Commit(ctx context.Context, revision int64, changes map[string][]byte) (int64, error) {
+	operations := []clientv3.Op{clientv3.OpPut(guardKey, "")}
+	for key, record := range changes {
+		if record == nil {
+			operations = append(operations, clientv3.OpDelete(recordPrefix+key))
+		} else {
+			operations = append(operations, clientv3.OpPut(recordPrefix+key, string(record)))
+		}
+	}
+	reply, err := c.etcd.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(guardKey), "=", revision)).Then(operations...).Commit()
+	if err != nil || !reply.Succeeded {
+		return 0, err
+	}
+	return reply.Header.Revision, nil
+}

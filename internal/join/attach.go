@@ -1,0 +1,164 @@
+package join
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"muster/internal/clock"
+	"muster/internal/finding"
+	"muster/internal/latest"
+	"muster/internal/link"
+	"muster/internal/roster"
+	"muster/internal/version"
+	"muster/internal/wire"
+)
+
+// maxRequests bounds the requests that one member has open at a time.
+const maxRequests = 32
+
+// identifyKey authenticates the caller as a member.
+func (s *Server) identifyKey(ctx context.Context, c *caller) (member *roster.Member, err error) {
+	err = s.lookUp(ctx, func(state *roster.State) error {
+		if known := state.Members[c.key.MemberID()]; known != nil {
+			c.attempt.Name, c.attempt.Role = known.Name, known.Role
+		}
+		member, err = state.Identify(c.key)
+		return err
+	})
+	if err == nil {
+		c.authenticate()
+	}
+	return member, err
+}
+
+// serveAttach turns the connection into the member's session. A wrong clock is
+// no reason to refuse it: a node that has joined stays joined, and reports the skew itself.
+func (s *Server) serveAttach(ctx context.Context, c *caller, message wire.Message) error {
+	var request attachRequest
+	if err := message.Decode(&request); err != nil {
+		return err
+	}
+	member, err := s.identifyKey(ctx, c)
+	if err != nil {
+		return err
+	}
+	if err := checkMachine(request.Machine); err != nil {
+		return err
+	}
+	claim, err := s.Presence.claim(member.ID, member.Name, clip(request.Instance), c.source)
+	if err != nil {
+		return err
+	}
+	if err := s.admit(ctx, c, member, request.Machine); err != nil {
+		s.Presence.release(member.ID, claim)
+		s.Presence.SetFindings(member.ID, []*finding.Finding{finding.From(err).With("node", "%s", member.Name).SeenBy(s.Name)})
+		return err
+	}
+	_ = c.Send(wire.TypeOK, nil)
+	_ = c.SetDeadline(time.Time{})
+	session, err := link.ServerSession(c.Conn.Conn)
+	if err != nil {
+		s.Presence.release(member.ID, claim)
+		return nil
+	}
+	defer s.Presence.release(member.ID, s.Presence.establish(member.ID, claim, session))
+	s.serveSession(ctx, member.ID, session)
+	return nil
+}
+
+func (s *Server) admit(ctx context.Context, c *caller, member *roster.Member, machine roster.Machine) error {
+	if err := version.Skew(machine.Kubernetes, s.Kubernetes); err != nil {
+		return err
+	}
+	if s.Roster.Latest.Get().AttachedAs(member.ID, machine) {
+		// With nothing to write, a node can attach to a server that has lost its quorum.
+		return nil
+	}
+	err := s.update(ctx, func(state *roster.State) error {
+		_, err := state.Attach(c.key, machine, clock.Now(), s.Presence)
+		return err
+	})
+	if err == nil && member.Phase == roster.Reserved {
+		s.Attempts.record(c.attempt.ended(Joined, nil), true)
+	}
+	return err
+}
+
+// serveSession returns when the session ends. Removing the member ends it, and every tunnel in it.
+func (s *Server) serveSession(ctx context.Context, id string, session *link.Session) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		defer cancel()
+		_, _ = s.Roster.Latest.Await(ctx, func(state *roster.State) bool {
+			return state.Members[id] == nil || state.Members[id].Phase != roster.Active
+		})
+	}()
+	requests := s.Requests(id)
+	requests[typeWatch] = s.serveWatch
+	requests.Serve(ctx, netutil.LimitListener(session, maxRequests))
+}
+
+func (s *Server) serveWatch(ctx context.Context, conn wire.Conn, _ wire.Message) error {
+	if err := conn.Send(wire.TypeOK, nil); err != nil {
+		return err
+	}
+	sent, sentReady := roster.NewState(), false
+	for first := true; ; first = false {
+		rosterChanged, apiChanged := s.Roster.Latest.Changed(), s.APIReady.Changed()
+		state := s.Roster.Latest.Get()
+		next := difference(sent, state)
+		next.APIReady = s.APIReady.Get()
+		if first || next.Cluster != nil || len(next.Peers)+len(next.Gone) > 0 || next.APIReady != sentReady {
+			if err := conn.Send(typeUpdate, next); err != nil {
+				return err
+			}
+		}
+		sent, sentReady = state, next.APIReady
+		if !latest.Sleep(ctx, time.Hour, rosterChanged, apiChanged) {
+			return nil
+		}
+	}
+}
+
+// difference lists what changed among the active members.
+func difference(before, after *roster.State) update {
+	next := update{Revision: after.Revision}
+	if after.Cluster != before.Cluster {
+		next.Cluster = after.Cluster
+	}
+	for id, member := range after.Members {
+		if member.Phase == roster.Active && member != before.Members[id] {
+			next.Peers = append(next.Peers, member.Peer)
+		}
+	}
+	for id, member := range before.Members {
+		if now := after.Members[id]; member.Phase == roster.Active && (now == nil || now.Phase != roster.Active) {
+			next.Gone = append(next.Gone, id)
+		}
+	}
+	return next
+}
+
+// serveLeave removes the caller, unless it is a copy of a machine that is running.
+func (s *Server) serveLeave(ctx context.Context, c *caller, message wire.Message) error {
+	var request leaveRequest
+	if err := message.Decode(&request); err != nil {
+		return err
+	}
+	member, err := s.identifyKey(ctx, c)
+	if err != nil {
+		return err
+	}
+	if err := s.Presence.checkClone(member.ID, member.Name, clip(request.Instance)); err != nil {
+		return err
+	}
+	if err := s.update(ctx, func(state *roster.State) error {
+		return state.Remove(member.ID, "it left the cluster", clock.Now(), s.Presence)
+	}); err != nil {
+		return err
+	}
+	return c.Send(wire.TypeOK, nil)
+}

@@ -1,0 +1,106 @@
+package join
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"muster/internal/clock"
+	"muster/internal/finding"
+	"muster/internal/roster"
+)
+
+// MaxAttempts bounds each of the two lists in Attempts.
+const MaxAttempts = 200
+
+// Outcome is how an attempt ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Joined     Outcome = "joined"
+	WouldJoin  Outcome = "would-join"
+	Refused    Outcome = "refused"
+	Unfinished Outcome = "unfinished"
+)
+
+// Attempt is a server's side of one machine's tries that all ended the same way.
+// Its JSON form is that of `muster joins`.
+type Attempt struct {
+	First   time.Time        `json:"first"`
+	Last    time.Time        `json:"last"`
+	Count   int              `json:"count"`
+	Source  netip.Addr       `json:"source"`
+	Name    string           `json:"name"`
+	Role    roster.Role      `json:"role"`
+	Token   string           `json:"token,omitempty"`
+	DryRun  bool             `json:"dryRun,omitempty"`
+	Outcome Outcome          `json:"outcome"`
+	Finding *finding.Finding `json:"finding,omitempty"`
+}
+
+func (a Attempt) ended(outcome Outcome, refusal *finding.Finding) Attempt {
+	a.Name, a.Role = clip(a.Name), roster.Role(clip(string(a.Role)))
+	a.Outcome, a.Finding, a.Count, a.First = outcome, refusal, 1, clock.Now()
+	a.Last = a.First
+	return a
+}
+
+func (a Attempt) repeats(earlier Attempt) bool {
+	return a.Source == earlier.Source && a.Name == earlier.Name && a.Token == earlier.Token && a.DryRun == earlier.DryRun &&
+		a.Outcome == earlier.Outcome && (a.Finding == nil || a.Finding.Code == earlier.Finding.Code)
+}
+
+// Attempts is the record of recent attempts, in memory. Strangers have a list of
+// their own, so that a flood of them erases nothing about real machines.
+type Attempts struct {
+	// OnNew hears of each authenticated attempt that is not a repeat.
+	OnNew func(Attempt)
+
+	mu               sync.Mutex
+	known, strangers []Attempt
+}
+
+func (r *Attempts) record(attempt Attempt, authenticated bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	list := &r.strangers
+	if authenticated {
+		list = &r.known
+	}
+	if i := slices.IndexFunc(*list, attempt.repeats); i >= 0 && attempt.Outcome != Joined {
+		attempt.First, attempt.Count = (*list)[i].First, (*list)[i].Count+1
+		*list = slices.Delete(*list, i, i+1)
+	} else if authenticated && r.OnNew != nil {
+		r.OnNew(attempt)
+	}
+	if len(*list) == MaxAttempts {
+		victim := busiestSource(*list)
+		*list = slices.Delete(*list, victim, victim+1)
+	}
+	*list = append(*list, attempt)
+}
+
+// busiestSource returns the index of the oldest entry of the source that has the most.
+func busiestSource(list []Attempt) (index int) {
+	entries := map[netip.Addr]int{}
+	for _, attempt := range list {
+		entries[attempt.Source]++
+	}
+	for i, attempt := range list {
+		if entries[attempt.Source] > entries[list[index].Source] {
+			index = i
+		}
+	}
+	return index
+}
+
+// List returns the attempts, oldest first.
+func (r *Attempts) List() []Attempt {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	all := append(append([]Attempt{}, r.known...), r.strangers...)
+	slices.SortStableFunc(all, func(a, b Attempt) int { return a.Last.Compare(b.Last) })
+	return all
+}

@@ -1,0 +1,174 @@
+package join
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"muster/internal/clock"
+	"muster/internal/finding"
+	"muster/internal/pake"
+	"muster/internal/roster"
+	"muster/internal/version"
+	"muster/internal/wire"
+)
+
+// serveJoin runs the transaction: check, reserve, issue, confirm.
+func (s *Server) serveJoin(ctx context.Context, c *caller, message wire.Message, clockErr error) error {
+	misfit := cmp.Or(clockErr, version.Skew(clip(c.hello.Kubernetes), s.Kubernetes))
+	var request enrolRequest
+	var err error
+	if message.Type == typeEnrol {
+		err = message.Decode(&request)
+	} else if err = s.serveProof(ctx, c, message, misfit); err == nil {
+		err = notTheCallersWords(c.Expect(typeEnrol, &request))
+	}
+	if err != nil {
+		return err
+	}
+	application := request.Application
+	c.attempt.Name, c.attempt.Role, c.attempt.DryRun = application.Name, application.Role, request.DryRun
+	if misfit != nil {
+		return misfit
+	}
+	if err := checkApplication(application); err != nil {
+		return err
+	}
+	if err := s.identifyToken(ctx, c, request); err != nil {
+		return err
+	}
+
+	id := c.key.MemberID()
+	defer s.Presence.beginJoin(id)()
+	welcome, err := s.reserve(ctx, c, request)
+	if err != nil {
+		return err
+	}
+	if request.DryRun {
+		s.Attempts.record(c.attempt.ended(WouldJoin, nil), true)
+		return c.Send(wire.TypeOK, Welcome{})
+	}
+	if err := cmp.Or(c.Send(wire.TypeOK, welcome), c.Expect(typeConfirm, nil)); err != nil {
+		s.Attempts.record(c.attempt.ended(Unfinished, nil), true)
+		return nil
+	}
+	if err := s.update(ctx, func(state *roster.State) error {
+		_, err := state.Confirm(c.key, clock.Now(), s.Presence)
+		return err
+	}); err != nil {
+		return err
+	}
+	s.Attempts.record(c.attempt.ended(Joined, nil), true)
+	return c.Send(wire.TypeOK, nil)
+}
+
+// longestField bounds each free-text field that a node puts on the roster or into a finding.
+const longestField = 80
+
+// clip copies, so that keeping the result does not keep a large message.
+func clip(text string) string { return strings.Clone(text[:min(len(text), longestField)]) }
+
+func checkMachine(machine roster.Machine) error {
+	if max(len(machine.Arch), len(machine.Muster), len(machine.Kubernetes)) > longestField || len(machine.Addresses) > 2 {
+		return finding.New(finding.ProtocolError, "the machine's description has more than 2 addresses, or a field over %d bytes", longestField)
+	}
+	return nil
+}
+
+func checkApplication(application roster.Application) error {
+	if application.Role != roster.Agent && application.Role != roster.Server || len(application.Hardware) > longestField {
+		return finding.New(finding.ProtocolError, "the application has an unknown role, or a hardware claim over %d bytes", longestField)
+	}
+	return checkMachine(application.Machine)
+}
+
+// identifyToken authenticates the caller by its token, or by a key that the roster has already.
+func (s *Server) identifyToken(ctx context.Context, c *caller, request enrolRequest) error {
+	err := s.lookUp(ctx, func(state *roster.State) error {
+		c.attempt.Token = cmp.Or(c.sharedSecret, state.TokenID(request.Secret))
+		if member := state.Members[c.key.MemberID()]; member != nil && member.Phase != roster.Reserved {
+			_, err := state.Identify(c.key)
+			return err
+		}
+		return state.CheckToken(c.attempt.Token, request.Application.Role, clock.Now())
+	})
+	if err == nil {
+		c.authenticate()
+	}
+	return err
+}
+
+var errDryRun = errors.New("dry run")
+
+func (s *Server) reserve(ctx context.Context, c *caller, request enrolRequest) (Welcome, error) {
+	if holder := s.Roster.Latest.Get().Named(request.Application.Name, roster.Active); holder != nil {
+		s.Presence.challenge(holder.ID, c.key.MemberID())
+	}
+	welcome := Welcome{Authorities: s.Authorities}
+	err := s.update(ctx, func(state *roster.State) error {
+		member, err := state.Reserve(c.key, c.attempt.Token, request.Application, clock.Now(), s.Presence)
+		if err != nil {
+			return err
+		}
+		if member.Role == roster.Server {
+			return finding.New(finding.NotAllowed, "this version of Muster runs one server in a cluster").WithFix("join this machine as an agent")
+		}
+		if request.DryRun {
+			return errDryRun
+		}
+		welcome.Cluster, welcome.Self, welcome.Servers = *state.Cluster, member.Peer, nil
+		for _, server := range state.Servers() {
+			welcome.Servers = append(welcome.Servers, server.Peer)
+		}
+		return nil
+	})
+	if errors.Is(err, errDryRun) {
+		err = nil
+	}
+	return welcome, err
+}
+
+// serveProof is the server's half of the exchange that proves a shared secret.
+func (s *Server) serveProof(ctx context.Context, c *caller, message wire.Message, misfit error) error {
+	var request proveRequest
+	if err := message.Decode(&request); err != nil {
+		return err
+	}
+	c.attempt.Name, c.attempt.Role = request.Name, request.Role
+	if misfit != nil {
+		return misfit
+	}
+	state, err := s.opened(ctx)
+	if err != nil {
+		return err
+	}
+	// A response lets the caller test one guess whether or not it goes on, so it is paid for first.
+	refund, allowed := s.failures.reserveGuess(c.source)
+	if !allowed {
+		return finding.New(finding.RateLimited, "too many wrong shared secrets have come from %s", c.source)
+	}
+	var reply proveReply
+	var exchanges [len(sharedSecrets)]*pake.Server
+	for i, id := range sharedSecrets {
+		var verifier []byte
+		if token := state.Tokens[id]; token != nil {
+			verifier = token.Verifier
+		}
+		if exchanges[i], reply.Responses[i], err = pake.Respond(verifier, c.binding, request.Starts[i]); err != nil {
+			return finding.New(finding.ProtocolError, "the start of the shared-secret exchange is not well formed")
+		}
+	}
+	var proof proofRequest
+	if err := cmp.Or(c.Send(wire.TypeOK, reply), notTheCallersWords(c.Expect(typeProof, &proof))); err != nil {
+		return err
+	}
+	for i, exchange := range exchanges {
+		if len(proof.Proofs[i]) > 0 && exchange.Finish(proof.Proofs[i]) == nil {
+			refund()
+			c.sharedSecret = sharedSecrets[i]
+			return c.Send(wire.TypeOK, nil)
+		}
+	}
+	return wrongSecret(request.Role)
+}

@@ -1,0 +1,247 @@
+package join
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"muster/internal/clock"
+	"muster/internal/finding"
+	"muster/internal/latest"
+	"muster/internal/link"
+)
+
+const (
+	// reconnectGrace is how long a server that has just started takes every member for online.
+	reconnectGrace = 10 * time.Second
+	// challengeTimeout is how long a holder has to answer when its name or key is claimed.
+	challengeTimeout = 1500 * time.Millisecond
+	// cloneWait keeps a known copy from slipping in while the original reboots.
+	cloneWait     = 2 * time.Minute
+	rivalsPerName = 32
+)
+
+// Presence is what this server knows, in memory, about who is connected to it.
+type Presence struct {
+	// Changed is set when a member connects, disconnects or reports other findings.
+	Changed latest.Value[struct{}]
+
+	started time.Time
+	mu      sync.Mutex
+	members map[string]*presence
+	joining map[string]int
+}
+
+type presence struct {
+	current  *attachment
+	lastSeen time.Time
+	source   netip.Addr
+	// rivals are the keys and instances that were seen while this member answered.
+	rivals   []string
+	findings []*finding.Finding
+}
+
+// attachment is one connection. Its session is nil while it is being set up.
+type attachment struct {
+	instance string
+	session  *link.Session
+}
+
+// NewPresence returns the Presence of a server that starts now.
+func NewPresence() *Presence {
+	return &Presence{started: time.Now(), members: map[string]*presence{}, joining: map[string]int{}}
+}
+
+// read returns a copy of a member's entry, which is zero if it has not been seen.
+func (p *Presence) read(id string) presence {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if member := p.members[id]; member != nil {
+		return *member
+	}
+	return presence{}
+}
+
+func (p *Presence) edit(id string, change func(*presence)) {
+	p.mu.Lock()
+	if p.members[id] == nil {
+		p.members[id] = &presence{}
+	}
+	change(p.members[id])
+	p.mu.Unlock()
+	p.Changed.Set(struct{}{})
+}
+
+// Session returns the member's session, or nil.
+func (p *Presence) Session(id string) *link.Session {
+	if current := p.read(id).current; current != nil {
+		return current.session
+	}
+	return nil
+}
+
+// Online errs on the side of the holder: see roster.Presence.
+func (p *Presence) Online(id string) bool {
+	member := p.read(id)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return member.current != nil || p.joining[id] > 0 || (member.lastSeen.IsZero() && time.Since(p.started) < reconnectGrace)
+}
+
+// Seen returns when the member was last connected: now, if it is; zero, if not since this server started.
+func (p *Presence) Seen(id string) time.Time {
+	member := p.read(id)
+	if member.current != nil {
+		return time.Now()
+	}
+	return member.lastSeen
+}
+
+// LastSeen implements roster.Presence.
+func (p *Presence) LastSeen(id string) string {
+	if seen := p.Seen(id); !seen.IsZero() {
+		return clock.Span(time.Since(seen)) + " ago"
+	}
+	return "before this server started"
+}
+
+// Source returns the address that the member's connection came from. Behind NAT it is not the member's own.
+func (p *Presence) Source(id string) netip.Addr { return p.read(id).source }
+
+// Rivals implements roster.Presence.
+func (p *Presence) Rivals(holderID, newcomer string) bool {
+	return slices.Contains(p.read(holderID).rivals, newcomer)
+}
+
+// Findings returns what the member last reported, or was last refused for.
+func (p *Presence) Findings(id string) []*finding.Finding { return p.read(id).findings }
+
+// SetFindings replaces the member's findings.
+func (p *Presence) SetFindings(id string, findings []*finding.Finding) {
+	same := func(a, b *finding.Finding) bool { return a.Code == b.Code && a.Summary == b.Summary }
+	if !slices.EqualFunc(p.Findings(id), findings, same) {
+		p.edit(id, func(member *presence) { member.findings = findings })
+	}
+}
+
+// Retain forgets the members for which keep is false.
+func (p *Presence) Retain(keep func(id string) bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for id, member := range p.members {
+		if member.current == nil && !keep(id) {
+			delete(p.members, id)
+		}
+	}
+}
+
+func (p *Presence) beginJoin(id string) (end func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.joining[id]++
+	return func() {
+		p.edit(id, func(member *presence) {
+			member.lastSeen = time.Now()
+			if p.joining[id]--; p.joining[id] == 0 {
+				delete(p.joining, id)
+			}
+		})
+	}
+}
+
+// Verify pings the member, since a connection can outlive its machine by some
+// seconds. It drops a session that does not answer, and reports whether one did.
+func (p *Presence) Verify(id string) bool {
+	current := p.read(id).current
+	if current == nil || current.session == nil {
+		return false
+	}
+	if current.session.Answers(challengeTimeout) {
+		return true
+	}
+	p.release(id, current)
+	return false
+}
+
+// challenge verifies a holder whose place the claimant wants. If both are
+// running at once they are two machines, which is remembered.
+func (p *Presence) challenge(holderID, claimant string) {
+	if p.Verify(holderID) && !p.Rivals(holderID, claimant) {
+		p.edit(holderID, func(holder *presence) {
+			holder.rivals = append(slices.Clone(holder.rivals[max(0, len(holder.rivals)-rivalsPerName+1):]), claimant)
+		})
+	}
+}
+
+// checkClone refuses an instance when another one runs with the same key.
+func (p *Presence) checkClone(id, name, instance string) error {
+	if current := p.read(id).current; current != nil && current.instance != instance {
+		p.challenge(id, instance)
+	}
+	member := p.read(id)
+	if member.copiedBy(instance) {
+		return cloned(name, member, p.LastSeen(id))
+	}
+	return nil
+}
+
+func (m presence) copiedBy(instance string) bool {
+	if m.current != nil {
+		return m.current.instance != instance
+	}
+	return slices.Contains(m.rivals, instance) && time.Since(m.lastSeen) < cloneWait
+}
+
+func cloned(name string, original presence, lastSeen string) error {
+	return finding.New(finding.NodeCloned, "another machine is running as %q, with this same key", name).
+		With("original", "%s, last seen %s", original.source, lastSeen)
+}
+
+// claim makes the instance the member's one connection, in place of an earlier one of its own.
+func (p *Presence) claim(id, name, instance string, source netip.Addr) (*attachment, error) {
+	if err := p.checkClone(id, name, instance); err != nil {
+		return nil, err
+	}
+	claimed := &attachment{instance: instance}
+	var before presence
+	p.edit(id, func(member *presence) {
+		if before = *member; !before.copiedBy(instance) {
+			member.current, member.source = claimed, source
+		}
+	})
+	if before.copiedBy(instance) {
+		return nil, cloned(name, before, "just now")
+	}
+	before.current.close()
+	return claimed, nil
+}
+
+// establish gives a claim its session, and returns the attachment that now stands for it.
+func (p *Presence) establish(id string, claimed *attachment, session *link.Session) *attachment {
+	established := &attachment{claimed.instance, session}
+	p.edit(id, func(member *presence) {
+		if member.current == claimed {
+			member.current, member.findings = established, nil
+		} else {
+			established.close()
+		}
+	})
+	return established
+}
+
+func (p *Presence) release(id string, leaving *attachment) {
+	p.edit(id, func(member *presence) {
+		if member.current == leaving {
+			member.current, member.lastSeen, member.findings = nil, time.Now(), nil
+		}
+	})
+	leaving.close()
+}
+
+// close does not wait, since saying goodbye to a dead peer can take seconds.
+func (a *attachment) close() {
+	if a != nil && a.session != nil {
+		go func() { _ = a.session.Close() }()
+	}
+}

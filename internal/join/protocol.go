@@ -1,0 +1,109 @@
+// Package join is the protocol by which a node enrols and then stays attached,
+// both ends of it. docs/protocol.md specifies it.
+package join
+
+import (
+	"time"
+
+	"muster/internal/pki"
+	"muster/internal/roster"
+)
+
+// Protocol is the newest version that this build speaks. It speaks all earlier ones too.
+const Protocol = 1
+
+// The messages of a conversation, before any session.
+const (
+	typeHello   = "hello"
+	typeAbandon = "abandon"
+	typeProve   = "prove"
+	typeProof   = "proof"
+	typeEnrol   = "enrol"
+	typeConfirm = "confirm"
+	typeAttach  = "attach"
+	typeLeave   = "leave"
+)
+
+// typeWatch is the request, within a session, for a stream of updates.
+const (
+	typeWatch  = "watch"
+	typeUpdate = "update"
+)
+
+// conversationTimeout bounds everything from the hello to the last reply.
+const conversationTimeout = 10 * time.Second
+
+type nodeHello struct {
+	Protocols  []int     `json:"protocols"`
+	Muster     string    `json:"muster"`
+	Kubernetes string    `json:"kubernetes"`
+	Time       time.Time `json:"time"`
+}
+
+// ServerHello is all that a server tells a stranger.
+type ServerHello struct {
+	Protocol   int               `json:"protocol"`
+	Muster     string            `json:"muster"`
+	Kubernetes string            `json:"kubernetes"`
+	Time       time.Time         `json:"time"`
+	ClusterID  string            `json:"clusterID"`
+	Generation roster.Generation `json:"generation"`
+}
+
+// abandonRequest says that the node wants another cluster, so that this server's
+// record of attempts shows why the node went away.
+type abandonRequest struct {
+	ClusterID string `json:"clusterID"`
+}
+
+// sharedSecrets are tried side by side, in this order: a node cannot know which one it was given.
+var sharedSecrets = [...]string{roster.SharedForAll, roster.SharedForAgents}
+
+type proveRequest struct {
+	Name   string                     `json:"name"`
+	Role   roster.Role                `json:"role"`
+	Starts [len(sharedSecrets)][]byte `json:"starts"`
+}
+
+type proveReply struct {
+	Responses [len(sharedSecrets)][]byte `json:"responses"`
+}
+
+// proofRequest has an empty entry for each secret that did not match.
+type proofRequest struct {
+	Proofs [len(sharedSecrets)][]byte `json:"proofs"`
+}
+
+type enrolRequest struct {
+	// Secret is a generated token's. It is absent after a proof.
+	Secret      []byte             `json:"secret,omitempty"`
+	Application roster.Application `json:"application"`
+	DryRun      bool               `json:"dryRun,omitempty"`
+}
+
+// Welcome is what a node stores before it confirms. It holds no secret.
+type Welcome struct {
+	Cluster     roster.Cluster         `json:"cluster"`
+	Self        roster.Peer            `json:"self"`
+	Servers     []roster.Peer          `json:"servers"`
+	Authorities map[pki.Purpose]string `json:"authorities"`
+}
+
+type attachRequest struct {
+	// Instance is new with each run of Muster, which tells a reconnection from a copy.
+	Instance string         `json:"instance"`
+	Machine  roster.Machine `json:"machine"`
+}
+
+type leaveRequest struct {
+	Instance string `json:"instance"`
+}
+
+// update brings a node's view of one server up to date. The first holds every member.
+type update struct {
+	Revision int64           `json:"revision"`
+	Cluster  *roster.Cluster `json:"cluster,omitempty"`
+	Peers    []roster.Peer   `json:"peers,omitempty"`
+	Gone     []string        `json:"gone,omitempty"`
+	APIReady bool            `json:"apiReady"`
+}

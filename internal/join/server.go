@@ -1,0 +1,162 @@
+package join
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"muster/internal/clock"
+	"muster/internal/finding"
+	"muster/internal/latest"
+	"muster/internal/link"
+	"muster/internal/pki"
+	"muster/internal/roster"
+	"muster/internal/version"
+	"muster/internal/wire"
+)
+
+// rosterWait is how long a caller is kept waiting for etcd. It is shorter than
+// the conversation, so that the refusal still arrives.
+const rosterWait = 7 * time.Second
+
+// Server is a server's end of the protocol.
+type Server struct {
+	// Name is told only to callers who have authenticated.
+	Name        string
+	Cluster     roster.Cluster
+	Kubernetes  string
+	Authorities map[pki.Purpose]string
+	Roster      *roster.Store
+	Presence    *Presence
+	Attempts    *Attempts
+	APIReady    *latest.Value[bool]
+	// Requests returns what an attached member may ask for.
+	Requests func(memberID string) wire.Router
+
+	failures limiter
+}
+
+// caller is the other end of one conversation.
+type caller struct {
+	wire.Conn
+	key     pki.PublicKey
+	source  netip.Addr
+	binding []byte
+	hello   nodeHello
+	// attempt collects what the record of attempts will say.
+	attempt Attempt
+	// sharedSecret is the ID of the one that the caller has proved.
+	sharedSecret  string
+	leaveLobby    func()
+	authenticated bool
+}
+
+func (c *caller) authenticate() {
+	c.authenticated = true
+	c.leaveLobby()
+}
+
+// Serve holds a conversation on a connection from the front door.
+func (s *Server) Serve(ctx context.Context, conn *tls.Conn, authenticated func()) {
+	if binding, err := link.Binding(conn); err == nil {
+		s.serve(ctx, conn, &caller{key: link.PeerKey(conn), source: link.AddrOf(conn.RemoteAddr()), binding: binding, leaveLobby: authenticated})
+	}
+}
+
+func (s *Server) serve(ctx context.Context, conn net.Conn, c *caller) {
+	c.Conn, c.attempt = wire.Conn{Conn: conn, Limit: wire.RequestLimit}, Attempt{Source: c.source}
+	_ = c.SetDeadline(time.Now().Add(conversationTimeout))
+	err := s.converse(ctx, c)
+	refusal, refused := errors.AsType[*finding.Finding](err)
+	if !refused {
+		return
+	}
+	if c.authenticated {
+		refusal = refusal.SeenBy(s.Name)
+	}
+	s.Attempts.record(c.attempt.ended(Refused, refusal), c.authenticated)
+	if !c.authenticated && !s.failures.allow(c.source) {
+		// The caller keeps its place in the lobby meanwhile, which caps its rate.
+		latest.Sleep(ctx, time.Second)
+	}
+	_ = c.Refuse(refusal)
+}
+
+func (s *Server) converse(ctx context.Context, c *caller) error {
+	if err := c.Expect(typeHello, &c.hello); err != nil {
+		return notTheCallersWords(err)
+	}
+	// The caller's clock is compared as of now, not after whatever follows.
+	clockErr := clock.Skew("this machine", c.hello.Time, "the server", clock.Now())
+	if !slices.Contains(c.hello.Protocols, Protocol) {
+		return finding.New(finding.VersionSkew, "Muster %.40s on this machine speaks no join protocol that Muster %s on the server knows", c.hello.Muster, version.Muster).
+			With("server", "protocol %d", Protocol).WithFix("upgrade the servers first")
+	}
+	hello := ServerHello{Protocol, version.Muster, s.Kubernetes, clock.Now(), s.Cluster.ID, s.Cluster.Generation}
+	if err := c.Send(wire.TypeOK, hello); err != nil {
+		return err
+	}
+	request, err := c.Receive()
+	if err != nil {
+		return err
+	}
+	switch request.Type {
+	case typeProve, typeEnrol:
+		return s.serveJoin(ctx, c, request, clockErr)
+	case typeAttach:
+		return s.serveAttach(ctx, c, request)
+	case typeLeave:
+		return s.serveLeave(ctx, c, request)
+	case typeAbandon:
+		var abandon abandonRequest
+		_ = request.Decode(&abandon)
+		return finding.New(finding.TokenOtherCluster, "the machine was looking for cluster %.16s, and this is %s", abandon.ClusterID, s.Cluster.ID)
+	}
+	return finding.New(finding.VersionSkew, "Muster %s on the server does not know the request %.32q", version.Muster, request.Type).
+		WithFix("upgrade the servers first")
+}
+
+// notTheCallersWords keeps a caller from planting a finding of its own in the
+// record of attempts, by sending a refusal where a request belongs.
+func notTheCallersWords(err error) error {
+	if _, ok := errors.AsType[*finding.Finding](err); ok {
+		return finding.New(finding.ProtocolError, "a message was out of order, not well formed, or over %d bytes", wire.RequestLimit)
+	}
+	return err
+}
+
+// opened returns the roster as this server last saw it, waiting for a server that is still starting.
+func (s *Server) opened(ctx context.Context) (*roster.State, error) {
+	ctx, cancel := context.WithTimeout(ctx, rosterWait)
+	defer cancel()
+	state, err := s.Roster.Latest.Await(ctx, func(state *roster.State) bool { return state != nil && state.Cluster != nil })
+	if err != nil {
+		return nil, finding.New(finding.QuorumLost, "the server has not been able to read its roster from etcd since it started")
+	}
+	return state, nil
+}
+
+func (s *Server) update(ctx context.Context, change func(*roster.State) error) error {
+	ctx, cancel := context.WithTimeout(ctx, rosterWait)
+	defer cancel()
+	return s.Roster.Update(ctx, change)
+}
+
+// lookUp runs a read of the roster. A miss in this server's copy is checked
+// against etcd, in case the record is only a moment old.
+func (s *Server) lookUp(ctx context.Context, read func(*roster.State) error) error {
+	state, err := s.opened(ctx)
+	if err != nil || read(state) == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, rosterWait)
+	defer cancel()
+	if state, err = s.Roster.Current(ctx); err != nil {
+		return err
+	}
+	return read(state)
+}

@@ -1,0 +1,65 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"syscall"
+
+	"muster/internal/address"
+	"muster/internal/dial"
+	"muster/internal/latest"
+	"muster/internal/wire"
+)
+
+// BalancerPort is where a node's components and pods reach the API.
+const BalancerPort = 6444
+
+// Localhost exists on IPv6-only hosts too.
+var Localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// Route is a way to an API server that is known to be good.
+type Route struct {
+	Endpoint address.Endpoint
+	// Alive ends when the route stops being good. Its connections are then
+	// closed, so that watches move to another server.
+	Alive context.Context
+}
+
+// Balancer passes connections to a server, still encrypted. It uses only servers
+// that have accepted this node, so a removed or cloned node's components reach none.
+type Balancer struct {
+	Dialer dial.Dialer
+	// Routes has the best route first.
+	Routes *latest.Value[[]Route]
+}
+
+// ListenEarly listens on an address that the machine may not have yet.
+func ListenEarly(ctx context.Context, at netip.AddrPort) (net.Listener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		var optionErr error
+		err := raw.Control(func(fd uintptr) { optionErr = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_FREEBIND, 1) })
+		return errors.Join(err, optionErr)
+	}}
+	return config.Listen(ctx, "tcp", at.String())
+}
+
+// Serve returns when ctx ends.
+func (b Balancer) Serve(ctx context.Context, listener net.Listener) {
+	wire.Accept(ctx, listener, func(ctx context.Context, client net.Conn) {
+		waiting, cancel := context.WithTimeout(ctx, apiWait)
+		defer cancel()
+		routes, _ := b.Routes.Await(waiting, func(routes []Route) bool { return len(routes) > 0 })
+		for _, route := range routes {
+			server, err := b.Dialer.Dial(waiting, route.Endpoint)
+			if err != nil {
+				continue
+			}
+			stop := context.AfterFunc(route.Alive, func() { _, _ = client.Close(), server.Close() })
+			Pipe(client, server)
+			stop()
+			return
+		}
+	})
+}

@@ -1,0 +1,82 @@
+// Package link is how bytes get between members: the front door, the TLS that
+// authenticates them by key, the sessions that carry requests and tunnels, and
+// the balancer.
+package link
+
+import (
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"slices"
+	"time"
+
+	"muster/internal/pki"
+)
+
+const (
+	// ALPN marks Muster's own connections at the front door. The protocol's
+	// version is negotiated inside.
+	ALPN = "muster"
+	// serverName is in no DNS. Whoever else presents a certificate for it has made one up on the spot.
+	serverName = "link.muster.invalid"
+	// Neither end reads a link certificate's dates: a wrong clock must not keep a
+	// node from being told about it, nor a long sleep from refilling its certificates.
+	unreadLifetime = 24 * time.Hour
+)
+
+// ServerTLS returns the front door's configuration. The server proves that the
+// cluster vouches for its key; the client proves only that it holds a key.
+func ServerTLS(key pki.Key, authority pki.Authority) (*tls.Config, error) {
+	subject := pki.Subject{Name: serverName, Holder: pki.MemberHolder(key.PublicDER().MemberID()), Hosts: []string{serverName}}
+	certificate, err := authority.Issue(subject, key.PublicDER(), time.Now(), unreadLifetime)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		NextProtos:             []string{ALPN},
+		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate.Raw, authority.Certificate.Raw}, PrivateKey: key.PrivateKey}},
+		ClientAuth:             tls.RequireAnyClientCert,
+		SessionTicketsDisabled: true,
+	}, nil
+}
+
+// ClientTLS returns a node's configuration. It accepts any server: the caller
+// judges what Claim finds, by the cluster's pin or by a shared secret.
+func ClientTLS(key pki.Key) (*tls.Config, error) {
+	template := &x509.Certificate{}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key.PrivateKey)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion:         tls.VersionTLS13,
+		NextProtos:         []string{ALPN},
+		ServerName:         serverName,
+		InsecureSkipVerify: true,
+		Certificates:       []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key.PrivateKey}},
+	}, nil
+}
+
+// PeerKey returns the key that the other end of a finished handshake holds.
+func PeerKey(conn *tls.Conn) pki.PublicKey {
+	return conn.ConnectionState().PeerCertificates[0].RawSubjectPublicKeyInfo
+}
+
+// Binding returns a value that the two ends share only if nobody sits between them.
+func Binding(conn *tls.Conn) ([]byte, error) {
+	const size = 32
+	state := conn.ConnectionState()
+	return state.ExportKeyingMaterial("EXPORTER-muster-shared-secret", nil, size)
+}
+
+// claim returns the authority that vouches for the server's key.
+func claim(state tls.ConnectionState) (*x509.Certificate, error) {
+	chain := state.PeerCertificates
+	if state.NegotiatedProtocol != ALPN || len(chain) != 2 || !slices.Contains(chain[0].DNSNames, serverName) ||
+		pki.HolderOf(chain[0]) == "" {
+		return nil, errors.New("not a Muster server's certificate")
+	}
+	return chain[1], chain[0].CheckSignatureFrom(chain[1])
+}

@@ -1,0 +1,202 @@
+// Package roster is the cluster's one record of who belongs to it. Every rule
+// about names, tokens and pod ranges is a method of State that does no I/O;
+// Store runs such methods as transactions.
+package roster
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/address"
+	"muster/internal/finding"
+	"muster/internal/pki"
+)
+
+// Format is the version of the stored records.
+const Format = 1
+
+// Role is what a member does.
+type Role string
+
+// The roles.
+const (
+	Server Role = "server"
+	Agent  Role = "agent"
+)
+
+// ParseRole reads a role's name.
+func ParseRole(text string) (Role, error) {
+	role := Role(strings.ToLower(strings.TrimSpace(text)))
+	if role != Server && role != Agent {
+		return "", fmt.Errorf("%.32q is not a role: choose agent or server", text)
+	}
+	return role, nil
+}
+
+// Phase is where a member is in its life. It only ever moves forward.
+type Phase string
+
+// The phases.
+const (
+	Reserved Phase = "reserved"
+	Active   Phase = "active"
+	Removed  Phase = "removed"
+)
+
+// Cluster is what all members share.
+type Cluster struct {
+	Format     int        `json:"format"`
+	ID         string     `json:"id"`
+	Generation Generation `json:"generation"`
+	Founded    time.Time  `json:"founded"`
+	Settings   Settings   `json:"settings"`
+}
+
+// Generation tells apart the histories of a cluster that was restored.
+type Generation struct {
+	ID        string   `json:"id"`
+	Ancestors []string `json:"ancestors,omitempty"`
+}
+
+// Machine is what a node says about itself each time it connects.
+type Machine struct {
+	Addresses []netip.Addr `json:"addresses"`
+	// Port is a server's front door.
+	Port       uint16 `json:"port,omitempty"`
+	Arch       string `json:"arch"`
+	Muster     string `json:"muster"`
+	Kubernetes string `json:"kubernetes"`
+	// NoPods is set on a node that runs no kubelet.
+	NoPods bool `json:"noPods,omitempty"`
+}
+
+// Peer is the part of a member's record that every node may know.
+type Peer struct {
+	ID       string         `json:"id"`
+	Key      pki.PublicKey  `json:"key"`
+	Name     string         `json:"name"`
+	Role     Role           `json:"role"`
+	PodCIDRs []netip.Prefix `json:"podCIDRs"`
+	Machine
+	// Blocked says why Kubernetes has no Node for the member yet.
+	Blocked *finding.Finding `json:"blocked,omitempty"`
+}
+
+// Endpoints returns the addresses of a server's front door.
+func (p Peer) Endpoints() []address.Endpoint {
+	var endpoints []address.Endpoint
+	if p.Role == Server {
+		for _, addr := range p.Addresses {
+			endpoints = append(endpoints, address.FromAddrPort(netip.AddrPortFrom(addr, p.Port)))
+		}
+	}
+	return endpoints
+}
+
+// Member is one key's record. Once in a State it is never changed, only replaced.
+type Member struct {
+	Peer
+	Phase    Phase             `json:"phase"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Taints   []string          `json:"taints,omitempty"`
+	Hardware string            `json:"hardware,omitempty"`
+	// Joined is when the member was reserved, and then when it was confirmed.
+	Joined time.Time `json:"joined"`
+	// Token is the ID of the generated token that admitted the member.
+	Token string `json:"token,omitempty"`
+	// Replaces is the holder of the name that a reservation will displace.
+	Replaces string `json:"replaces,omitempty"`
+	// Replaceable lets the next machine that asks have this member's name.
+	Replaceable bool     `json:"replaceable,omitempty"`
+	NodeUID     string   `json:"nodeUID,omitempty"`
+	Removal     *Removal `json:"removal,omitempty"`
+}
+
+// Removal is what a tombstone remembers.
+type Removal struct {
+	At     time.Time `json:"at"`
+	Reason string    `json:"reason"`
+	// Cleaned is set once the member's Node and pods are gone from Kubernetes.
+	Cleaned bool `json:"cleaned,omitempty"`
+}
+
+// State is the whole roster at one moment.
+type State struct {
+	// Revision orders the States of one generation.
+	Revision int64
+	Cluster  *Cluster
+	Members  map[string]*Member
+	Tokens   map[string]*Token
+}
+
+// NewState returns an empty roster.
+func NewState() *State {
+	return &State{Members: map[string]*Member{}, Tokens: map[string]*Token{}}
+}
+
+// Clone returns a copy that may be changed. It shares the records, which are immutable.
+func (s *State) Clone() *State {
+	return &State{Revision: s.Revision, Cluster: s.Cluster, Members: maps.Clone(s.Members), Tokens: maps.Clone(s.Tokens)}
+}
+
+// Edit replaces a member, if there is one, by a changed copy.
+func (s *State) Edit(id string, change func(*Member)) {
+	if member := s.Members[id]; member != nil {
+		changed := *member
+		change(&changed)
+		s.Members[id] = &changed
+	}
+}
+
+// In returns the members in a phase, by name.
+func (s *State) In(phase Phase) []*Member {
+	var members []*Member
+	for _, member := range s.Members {
+		if member.Phase == phase {
+			members = append(members, member)
+		}
+	}
+	slices.SortFunc(members, func(a, b *Member) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	return members
+}
+
+// Servers returns the active servers, by name.
+func (s *State) Servers() []*Member {
+	return slices.DeleteFunc(s.In(Active), func(m *Member) bool { return m.Role != Server })
+}
+
+// Named returns the member in a phase that has the name, or nil.
+func (s *State) Named(name string, phase Phase) *Member {
+	for _, member := range s.Members {
+		if member.Phase == phase && member.Name == name {
+			return member
+		}
+	}
+	return nil
+}
+
+// Find returns the active member that a person means by name.
+func (s *State) Find(name string) (*Member, error) {
+	if member := s.Named(strings.ToLower(strings.TrimSpace(name)), Active); member != nil {
+		return member, nil
+	}
+	return nil, finding.New(finding.NotFound, "no member is named %.64q", name).WithFix("check the spelling against the list of nodes")
+}
+
+// Identify returns the record of a key, if that key may act: it is active, or
+// reserved and waiting for confirmation.
+func (s *State) Identify(key pki.PublicKey) (*Member, error) {
+	member := s.Members[key.MemberID()]
+	if member == nil || !slices.Equal(member.Key, key) {
+		return nil, finding.New(finding.NodeUnknown, "the cluster has no record of this node's key").With("key", "%s", key.Pin())
+	}
+	if member.Phase == Removed {
+		return nil, member.RemovedFinding()
+	}
+	return member, nil
+}

@@ -1,0 +1,196 @@
+package roster
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+
+	"muster/internal/finding"
+	"muster/internal/latest"
+)
+
+// The keys of the records, below the backend's own prefix.
+const (
+	clusterKey   = "cluster"
+	memberPrefix = "members/"
+	tokenPrefix  = "tokens/"
+)
+
+// Backend keeps the records. Its revision changes with every commit.
+type Backend interface {
+	// Revision is a linearizable read.
+	Revision(ctx context.Context) (int64, error)
+	Load(ctx context.Context) (records map[string][]byte, revision int64, err error)
+	// Commit writes the changes, of which a nil one deletes, if the revision is
+	// still the given one. It returns the new revision, or zero if it was not.
+	Commit(ctx context.Context, revision int64, changes map[string][]byte) (int64, error)
+}
+
+// Store runs transactions on the roster, and keeps its latest State in memory.
+type Store struct {
+	// Latest is nil until the first Current or Update. Its States are read-only.
+	Latest latest.Value[*State]
+
+	backend Backend
+	turn    chan struct{} // a mutex that a context can give up on
+	records map[string][]byte
+}
+
+// NewStore returns a Store that has read nothing yet.
+func NewStore(backend Backend) *Store {
+	return &Store{backend: backend, turn: make(chan struct{}, 1)}
+}
+
+// Current returns a State that has everything committed before the call. It
+// waits for no transaction unless this server's copy is behind.
+func (s *Store) Current(ctx context.Context) (*State, error) {
+	revision, err := s.backend.Revision(ctx)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	if state := s.Latest.Get(); state != nil && state.Revision >= revision {
+		return state, nil
+	}
+	err = s.Update(ctx, func(*State) error { return nil })
+	return s.Latest.Get(), err
+}
+
+// Update runs change on a copy of the newest State, and commits the result
+// atomically. change runs again if another server wrote meanwhile. If it
+// returns an error, nothing is written.
+func (s *Store) Update(ctx context.Context, change func(*State) error) error {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return unavailable(ctx.Err())
+	}
+	for {
+		if err := s.catchUp(ctx); err != nil {
+			return err
+		}
+		before := s.Latest.Get()
+		draft := before.Clone()
+		if err := change(draft); err != nil {
+			return err
+		}
+		changes, err := s.changes(before, draft)
+		if err != nil || len(changes) == 0 {
+			return err
+		}
+		revision, err := s.backend.Commit(ctx, before.Revision, changes)
+		if err != nil {
+			return unavailable(err)
+		}
+		if revision != 0 {
+			maps.Copy(s.records, changes)
+			maps.DeleteFunc(s.records, func(_ string, record []byte) bool { return record == nil })
+			draft.Revision = revision
+			s.Latest.Set(draft)
+			return nil
+		}
+	}
+}
+
+func unavailable(err error) error {
+	return finding.New(finding.QuorumLost, "the server cannot reach its roster in etcd").With("error", "%v", err)
+}
+
+func (s *Store) catchUp(ctx context.Context) error {
+	revision, err := s.backend.Revision(ctx)
+	if err != nil {
+		return unavailable(err)
+	}
+	before := s.Latest.Get()
+	if before != nil && revision == before.Revision {
+		return nil
+	}
+	records, revision, err := s.backend.Load(ctx)
+	if err != nil {
+		return unavailable(err)
+	}
+	next, err := s.decode(before, records)
+	if err != nil {
+		return err
+	}
+	s.records, next.Revision = records, revision
+	s.Latest.Set(next)
+	return nil
+}
+
+// decode keeps the pointer of each record that is unchanged, which is how
+// readers tell cheaply what did change.
+func (s *Store) decode(before *State, records map[string][]byte) (*State, error) {
+	if before == nil {
+		before = NewState()
+	}
+	next := NewState()
+	for key, record := range records {
+		unchanged := bytes.Equal(record, s.records[key])
+		var err error
+		if id, ok := strings.CutPrefix(key, memberPrefix); ok {
+			next.Members[id], err = decodeRecord(record, unchanged, before.Members[id])
+		} else if id, ok := strings.CutPrefix(key, tokenPrefix); ok {
+			next.Tokens[id], err = decodeRecord(record, unchanged, before.Tokens[id])
+		} else if key == clusterKey {
+			next.Cluster, err = decodeRecord(record, unchanged, before.Cluster)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("roster record %s: %w", key, err)
+		}
+	}
+	if next.Cluster != nil && next.Cluster.Format > Format {
+		return nil, finding.New(finding.VersionSkew, "the roster has format %d, and this Muster reads up to %d", next.Cluster.Format, Format).
+			WithFix("upgrade Muster on this server")
+	}
+	return next, nil
+}
+
+func decodeRecord[T any](record []byte, unchanged bool, old *T) (*T, error) {
+	if unchanged {
+		return old, nil
+	}
+	value := new(T)
+	return value, json.Unmarshal(record, value)
+}
+
+// changes encodes the records that differ. One that was edited to the same
+// content gets its old pointer back.
+func (s *Store) changes(before, draft *State) (map[string][]byte, error) {
+	changes := map[string][]byte{}
+	cluster := map[string]*Cluster{clusterKey: draft.Cluster}
+	if err := diff(changes, s.records, "", map[string]*Cluster{clusterKey: before.Cluster}, cluster); err != nil {
+		return nil, err
+	}
+	draft.Cluster = cluster[clusterKey]
+	if err := diff(changes, s.records, memberPrefix, before.Members, draft.Members); err != nil {
+		return nil, err
+	}
+	return changes, diff(changes, s.records, tokenPrefix, before.Tokens, draft.Tokens)
+}
+
+func diff[T any](changes, stored map[string][]byte, prefix string, before, after map[string]*T) error {
+	for id, value := range before {
+		if value != nil && after[id] == nil {
+			changes[prefix+id] = nil
+		}
+	}
+	for id, value := range after {
+		if value == before[id] {
+			continue
+		}
+		record, err := json.Marshal(value)
+		if err != nil {
+			return err
+		}
+		if bytes.Equal(record, stored[prefix+id]) {
+			after[id] = before[id]
+		} else {
+			changes[prefix+id] = record
+		}
+	}
+	return nil
+}

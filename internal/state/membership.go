@@ -1,0 +1,170 @@
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"muster/internal/address"
+	"muster/internal/finding"
+	"muster/internal/pki"
+	"muster/internal/roster"
+)
+
+// Membership is all that a node needs to start with no flags and no server in reach.
+type Membership struct {
+	Cluster roster.Cluster `json:"cluster"`
+	Self    roster.Peer    `json:"self"`
+	// Authorities holds, in PEM, the certificates that the node trusts.
+	Authorities map[pki.Purpose]string `json:"authorities"`
+	// Seeds are the addresses by which the node was told to find the cluster.
+	Seeds []address.Endpoint `json:"seeds,omitempty"`
+	// Confirmed is set once the roster is known to hold this member.
+	Confirmed bool `json:"confirmed"`
+	// Founder is the first server's record, until it is in the roster.
+	Founder *roster.Member `json:"founder,omitempty"`
+	// Removed keeps a removed node out even when no server is there to say so again.
+	Removed *finding.Finding `json:"removed,omitempty"`
+	// FormerClusters lets a node that has rejoined elsewhere ignore an old token in its config file.
+	FormerClusters []string   `json:"formerClusters,omitempty"`
+	Remembered     Remembered `json:"remembered"`
+}
+
+// Remembered are the settings without which a node that is started with no
+// flags would lose its cluster or turn into something else.
+type Remembered struct {
+	NodeIPs      []netip.Addr `json:"nodeIPs,omitempty"`
+	BindAddress  netip.Addr   `json:"bindAddress,omitzero"`
+	ClusterProxy string       `json:"clusterProxy,omitempty"`
+	KubeletPath  string       `json:"kubeletPath,omitempty"`
+	Snapshotter  string       `json:"snapshotter,omitempty"`
+}
+
+// Stamp identifies the cluster that the node trusts.
+func (m *Membership) Stamp() pki.Stamp { return m.stampOf(pki.ServerCA) }
+
+func (m *Membership) stampOf(purpose pki.Purpose) pki.Stamp {
+	certificate, err := pki.ParseCertificate([]byte(m.Authorities[purpose]))
+	if err != nil {
+		return pki.Stamp{}
+	}
+	return pki.StampOf(certificate)
+}
+
+// Identity is a node's key and, once it has joined, its membership.
+type Identity struct {
+	Key        pki.Key
+	Membership *Membership
+}
+
+// HasKey reports whether the node has ever been started.
+func (i Identity) HasKey() bool { return i.Key.PrivateKey != nil }
+
+// LoadIdentity reads and cross-checks what the data directory says about who
+// this node is. It changes nothing, and an empty directory is no error.
+func (p Paths) LoadIdentity() (Identity, error) {
+	if err := p.CheckFormat(); err != nil {
+		return Identity{}, err
+	}
+	membership, err := p.LoadMembership()
+	if err != nil {
+		return Identity{}, err
+	}
+	identity := Identity{Membership: membership}
+	keyPEM, err := os.ReadFile(p.Key())
+	if err == nil {
+		identity.Key, err = pki.ParseKey(keyPEM)
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && membership == nil:
+	case err != nil:
+		return Identity{}, Damaged(p.Key(), err)
+	case membership != nil && identity.Key.PublicDER().MemberID() != membership.Self.ID:
+		return Identity{}, Damaged(p.Key(), errors.New("it is not the key that "+membership.Self.Name+" joined with"))
+	}
+	return identity, nil
+}
+
+// LoadMembership returns nil if the node has not joined.
+func (p Paths) LoadMembership() (*Membership, error) {
+	data, err := os.ReadFile(p.Membership())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	membership := &Membership{}
+	if err == nil {
+		err = json.Unmarshal(data, membership)
+	}
+	if err == nil {
+		err = membership.Check()
+	}
+	if err != nil {
+		return nil, Damaged(p.Membership(), err)
+	}
+	return membership, nil
+}
+
+// Check refuses a membership that lacks what a node cannot run without.
+func (m *Membership) Check() error {
+	settings := m.Cluster.Settings
+	if m.Cluster.ID == "" || m.Stamp().ClusterID != m.Cluster.ID || m.stampOf(pki.ClientCA).ClusterID != m.Cluster.ID {
+		return errors.New("its authorities are not those of its cluster")
+	}
+	if len(m.Self.Addresses) == 0 || len(m.Self.PodCIDRs) == 0 || len(settings.ClusterCIDRs) == 0 || len(settings.ServiceCIDRs) == 0 {
+		return errors.New("it has no addresses or ranges")
+	}
+	return roster.CheckName(m.Self.Name)
+}
+
+// CheckAuthorities refuses a data directory that holds another cluster's
+// authorities. The node's own are those of its membership; wanted, which may be
+// nil, is the cluster of its token.
+func (p Paths) CheckAuthorities(membership *Membership, wanted *pki.Stamp) error {
+	for _, purpose := range pki.Purposes {
+		path := filepath.Join(p.PKI(), purpose.CertificateFile())
+		data, _ := os.ReadFile(path)
+		certificate, err := pki.ParseCertificate(data)
+		if err != nil {
+			continue
+		}
+		found := pki.StampOf(certificate)
+		switch {
+		case membership != nil && found.ClusterID != membership.Cluster.ID:
+			return OtherCluster(path, found, membership.Stamp().String()).WithFix("put this cluster's own files back in %s", p.PKI())
+		case membership == nil && wanted == nil:
+			return OtherCluster(path, found, "a cluster that this machine has yet to create or join")
+		case membership == nil && found.ClusterID != wanted.ClusterID:
+			return OtherCluster(path, found, wanted.String())
+		}
+	}
+	return nil
+}
+
+// OtherCluster is the finding for a file of one cluster where another's was wanted.
+func OtherCluster(path string, found pki.Stamp, wanted string) *finding.Finding {
+	return finding.New(finding.StateOtherCluster, "%s belongs to another cluster", path).
+		With("on disk", "%s", found).With("wanted", "%s", wanted)
+}
+
+// LoadPeers returns the members that the node last knew. The file is a cache, so damage empties it.
+func (p Paths) LoadPeers(clusterID string) []roster.Peer {
+	var saved savedPeers
+	data, _ := os.ReadFile(p.Peers())
+	if json.Unmarshal(data, &saved) != nil || saved.ClusterID != clusterID {
+		return nil
+	}
+	return saved.Peers
+}
+
+// SavePeers is the counterpart of LoadPeers.
+func (p Paths) SavePeers(clusterID string, peers []roster.Peer) error {
+	return WriteJSON(p.Peers(), savedPeers{clusterID, peers})
+}
+
+type savedPeers struct {
+	ClusterID string        `json:"clusterID"`
+	Peers     []roster.Peer `json:"peers"`
+}

@@ -1,0 +1,121 @@
+package state
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"muster/internal/pki"
+)
+
+// A new identity is several files that must take effect together. They are
+// written into a folder whose name records how far the change has come, so that
+// after a crash it either never began or is finished by the next start.
+const (
+	stageWriting = "identity.writing"
+	stageReady   = "identity.ready"
+	stageMoving  = "identity.moving"
+	setAsideDir  = "set-aside"
+)
+
+// identityFiles are the ones that tie the data directory to a cluster.
+func (p Paths) identityFiles() []string {
+	return []string{p.Membership(), p.Key(), p.Peers(), p.PKI(), p.Certs(), p.Etcd()}
+}
+
+// Owned lists the entries of the data directory that Muster itself makes, in an
+// order in which they can safely be deleted.
+func (p Paths) Owned() []string {
+	owned := []string{p.InData(stageWriting), p.InData(stageReady), p.InData(stageMoving)}
+	owned = append(owned, p.identityFiles()...)
+	return append(owned, p.InData(setAsideDir), p.InData("containerd"), p.Programs(), p.Logs(), p.formatFile())
+}
+
+// Stage prepares an identity, with a founder's secrets if there are any, for Adopt.
+func (p Paths) Stage(identity Identity, secrets *pki.Secrets) error {
+	staged := Paths{Data: p.InData(stageWriting)}
+	if err := errors.Join(os.RemoveAll(staged.Data), os.RemoveAll(p.InData(stageReady))); err != nil {
+		return err
+	}
+	if secrets != nil {
+		if err := staged.SaveSecrets(secrets); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(WriteFile(staged.Key(), identity.Key.PEM()), WriteJSON(staged.Membership(), identity.Membership)); err != nil {
+		return err
+	}
+	return move(staged.Data, p.InData(stageReady))
+}
+
+// SaveSecrets fills the PKI folder.
+func (p Paths) SaveSecrets(secrets *pki.Secrets) error {
+	for name, data := range secrets.Files() {
+		if err := WriteFile(filepath.Join(p.PKI(), name), data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Staged reports whether Adopt has work to do.
+func (p Paths) Staged() bool { return Exists(p.InData(stageReady)) || Exists(p.InData(stageMoving)) }
+
+// Adopt makes a staged identity the node's own. The old one is set aside, never
+// deleted. The caller holds the lock.
+func (p Paths) Adopt(now time.Time) error {
+	moving := p.InData(stageMoving)
+	if Exists(p.InData(stageReady)) {
+		if _, err := p.SetAside(now, p.identityFiles()...); err != nil {
+			return err
+		}
+		if err := errors.Join(os.RemoveAll(moving), move(p.InData(stageReady), moving)); err != nil {
+			return err
+		}
+	}
+	entries, err := os.ReadDir(moving)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := move(filepath.Join(moving, entry.Name()), p.InData(entry.Name())); err != nil {
+			return err
+		}
+	}
+	return os.Remove(moving)
+}
+
+// SetAside moves those of the paths that exist into a dated folder, which it returns.
+func (p Paths) SetAside(now time.Time, paths ...string) (string, error) {
+	aside := p.InData(setAsideDir, now.UTC().Format("2006-01-02T150405.000Z"))
+	for _, path := range paths {
+		if !Exists(path) {
+			continue
+		}
+		if err := os.MkdirAll(aside, 0o700); err != nil {
+			return "", ExplainWrite(aside, err)
+		}
+		if err := move(path, filepath.Join(aside, filepath.Base(path))); err != nil {
+			return "", err
+		}
+	}
+	return aside, nil
+}
+
+// Exists reports whether anything is at path.
+func Exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func move(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return ExplainWrite(to, err)
+	}
+	return SyncDir(filepath.Dir(to))
+}

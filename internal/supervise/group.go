@@ -1,0 +1,91 @@
+package supervise
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"muster/internal/finding"
+	"muster/internal/latest"
+)
+
+// Group is a set of children that stop in the reverse of the order in which they started.
+type Group struct {
+	Log    *slog.Logger
+	Board  *finding.Board
+	LogDir string
+	// Echo copies the children's output into Log, besides their own files.
+	Echo bool
+
+	mu       sync.Mutex
+	children []*Child
+}
+
+// Start runs the process, and keeps it running until Stop. It does not wait: to
+// order two children, wait for the first to be Ready.
+func (g *Group) Start(process Process) *Child {
+	ctx, stop := context.WithCancel(context.Background())
+	child := &Child{process: process, group: g, stop: stop, stopped: make(chan struct{})}
+	child.State.Set(Status{Name: process.Name})
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.children = append(g.children, child)
+	go child.keepRunning(ctx)
+	return child
+}
+
+// Stop ends every child, last first, and waits for each.
+func (g *Group) Stop() {
+	for _, child := range slices.Backward(g.snapshot()) {
+		child.Stop()
+	}
+}
+
+// Statuses describes the children, in the order in which they started.
+func (g *Group) Statuses() []Status {
+	statuses := []Status{}
+	for _, child := range g.snapshot() {
+		statuses = append(statuses, child.State.Get())
+	}
+	return statuses
+}
+
+func (g *Group) snapshot() []*Child {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Clone(g.children)
+}
+
+// Status is a child's condition. Its JSON form is part of `muster status`.
+type Status struct {
+	Name     string `json:"name"`
+	PID      int    `json:"pid"`
+	Ready    bool   `json:"ready"`
+	Restarts int    `json:"restarts"`
+}
+
+// Child is one supervised process.
+type Child struct {
+	State latest.Value[Status]
+
+	process Process
+	group   *Group
+	stop    context.CancelFunc
+	stopped chan struct{}
+}
+
+// Ready waits until the child is ready, through as many restarts as that takes.
+func (c *Child) Ready(ctx context.Context) error {
+	_, err := c.State.Await(ctx, func(status Status) bool { return status.Ready })
+	return err
+}
+
+// Stop ends the child, waits for it, and takes it out of its group.
+func (c *Child) Stop() {
+	c.stop()
+	<-c.stopped
+	c.group.mu.Lock()
+	defer c.group.mu.Unlock()
+	c.group.children = slices.DeleteFunc(c.group.children, func(other *Child) bool { return other == c })
+}

@@ -1,0 +1,59 @@
+package supervise
+
+import (
+	"bytes"
+	"path/filepath"
+	"sync"
+
+	"gopkg.in/natefinch/lumberjack.v2"
+)
+
+const (
+	logFileMiB   = 10
+	keptLogFiles = 2
+	// longestLine bounds what is kept of a line in memory. The file gets all of it.
+	longestLine = 1024
+)
+
+// output takes what a child prints.
+type output struct {
+	file  *lumberjack.Logger
+	group *Group
+	name  string
+
+	mu         sync.Mutex
+	line, last []byte
+}
+
+func newOutput(group *Group, name string) *output {
+	file := &lumberjack.Logger{Filename: filepath.Join(group.LogDir, name+".log"), MaxSize: logFileMiB, MaxBackups: keptLogFiles}
+	return &output{file: file, group: group, name: name}
+}
+
+// Write never fails: a full disk must not break the child's pipe.
+func (o *output) Write(data []byte) (int, error) {
+	_, _ = o.file.Write(data)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for piece := range bytes.Lines(data) {
+		text, complete := bytes.CutSuffix(piece, []byte("\n"))
+		o.line = append(o.line, text[:min(len(text), longestLine-len(o.line))]...)
+		if complete && len(o.line) > 0 {
+			o.last, o.line = o.line, o.last[:0]
+			if o.group.Echo {
+				o.group.Log.Debug(string(o.last), "component", o.name)
+			}
+		}
+	}
+	return len(data), nil
+}
+
+func (o *output) LastLine() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return string(o.last)
+}
+
+func (o *output) Path() string { return o.file.Filename }
+
+func (o *output) Close() { _ = o.file.Close() }

@@ -1,0 +1,133 @@
+package supervise
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"time"
+
+	"muster/internal/finding"
+	"muster/internal/latest"
+)
+
+const (
+	firstBackoff   = 100 * time.Millisecond
+	longestBackoff = 10 * time.Second
+	// A child that has been ready for steadyAfter has recovered.
+	steadyAfter = 10 * time.Second
+	// Single exits are ordinary; this many in a row are a finding.
+	failuresToReport = 3
+	slowStart        = time.Minute
+	stopGrace        = 10 * time.Second
+	probeInterval    = 25 * time.Millisecond
+)
+
+// backoff is the pause after the given number of failures in a row.
+func backoff(failures int) time.Duration {
+	const mostDoublings = 10
+	return min(firstBackoff<<min(failures-1, mostDoublings), longestBackoff)
+}
+
+func (c *Child) keepRunning(ctx context.Context) {
+	defer close(c.stopped)
+	defer c.report(nil)
+	// The kernel sends the parent-death signal when the forking thread ends, so
+	// that thread must live as long as the child.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	output := newOutput(c.group, c.process.Name)
+	defer output.Close()
+
+	for failures := 0; ; {
+		steady, err := c.runOnce(ctx, output)
+		c.State.Update(func(s Status) Status { return Status{Name: s.Name, Restarts: s.Restarts + 1} })
+		if ctx.Err() != nil {
+			return
+		}
+		if steady {
+			failures = 0
+		}
+		failures++
+		if f, known := errors.AsType[*finding.Finding](err); known {
+			c.report(f)
+		} else if failures >= failuresToReport {
+			c.report(c.failing("keeps exiting", err, output))
+		} else {
+			c.group.Log.Warn(fmt.Sprintf("stopped (%v); starting it again", err), "component", c.process.Name)
+		}
+		if !latest.Sleep(ctx, backoff(failures)) {
+			return
+		}
+	}
+}
+
+func (c *Child) report(err error) { c.group.Board.Set("component:"+c.process.Name, err) }
+
+func (c *Child) failing(how string, cause error, output *output) error {
+	return finding.New(finding.ComponentFailing, "%s %s", c.process.Name, how).
+		With("cause", "%v", cause).With("last words", "%s", output.LastLine()).
+		WithFix("read %s", output.Path())
+}
+
+// runOnce returns when the process has exited, and reports whether it had been steady.
+func (c *Child) runOnce(ctx context.Context, output *output) (steady bool, err error) {
+	process := c.process
+	if process.Prepare != nil {
+		if err := process.Prepare(ctx); err != nil {
+			return false, err
+		}
+	}
+	cmd := exec.CommandContext(ctx, process.Path)
+	cmd.Args = append([]string{process.Name}, process.Args...)
+	cmd.Env = append([]string{"PATH=" + cmp.Or(os.Getenv("PATH"), "/usr/bin:/bin") + ":/usr/sbin:/sbin"}, process.Env...)
+	cmd.Dir, cmd.ExtraFiles = cmp.Or(process.Dir, "/"), process.Files
+	cmd.Stdout, cmd.Stderr = output, output
+	// In its own process group, a child gets Ctrl-C in its turn and not all at once.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = stopGrace
+	if err := cmd.Start(); err != nil {
+		return false, err
+	}
+	c.State.Update(func(s Status) Status { s.PID = cmd.Process.Pid; return s })
+
+	running, exited := context.WithCancel(ctx)
+	becameSteady := make(chan bool)
+	go func() { becameSteady <- c.watch(running, output) }()
+	err = cmp.Or(cmd.Wait(), errors.New("exit status 0"))
+	exited()
+	return <-becameSteady, err
+}
+
+// watch follows a running process to readiness, and then until it is steady.
+func (c *Child) watch(ctx context.Context, output *output) bool {
+	started := time.Now()
+	for c.process.Ready != nil {
+		attempt, cancel := context.WithTimeout(ctx, slowStart)
+		err := c.process.Ready(attempt)
+		cancel()
+		if err == nil {
+			break
+		}
+		pause := probeInterval
+		if time.Since(started) >= slowStart {
+			c.report(c.failing("does not become ready", err, output))
+			pause = time.Second
+		}
+		if !latest.Sleep(ctx, pause) {
+			return false
+		}
+	}
+	c.State.Update(func(s Status) Status { s.Ready = true; return s })
+	c.group.Log.Debug("ready", "component", c.process.Name)
+	if !latest.Sleep(ctx, steadyAfter) {
+		return false
+	}
+	c.report(nil)
+	return true
+}

@@ -1,0 +1,40 @@
+// Package version says what this build holds, and which versions may work together.
+package version
+
+import (
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"muster/internal/finding"
+)
+
+// The linker sets these. The defaults stand in a build without a payload, such as a test.
+var (
+	Muster     = "dev"
+	Kubernetes = "v0.0.0"
+	Etcd       = "v0.0.0"
+	Containerd = "v0.0.0"
+)
+
+// maxMinorsBehind is upstream's skew policy for kubelets.
+const maxMinorsBehind = 3
+
+// Skew returns a version-skew finding if a node's Kubernetes cannot work with a server's.
+func Skew(node, server string) error {
+	skewed := func(summary, fix string) error {
+		return finding.New(finding.VersionSkew, "this node's Kubernetes %s is %s the server's %s", node, summary, server).WithFix("%s", fix)
+	}
+	nodeVersion, nodeErr := version.ParseGeneric(node)
+	serverVersion, serverErr := version.ParseGeneric(server)
+	if nodeErr != nil || serverErr != nil {
+		return skewed("not a version that can be compared with", "run an unmodified Muster and kubelet on both machines")
+	}
+	nodeMinor := version.MajorMinor(nodeVersion.Major(), nodeVersion.Minor())
+	serverMinor := version.MajorMinor(serverVersion.Major(), serverVersion.Minor())
+	if nodeMinor.GreaterThan(serverMinor) {
+		return skewed("newer than", "upgrade the servers first, to Kubernetes "+nodeMinor.String()+", one minor version at a time")
+	}
+	if oldest := serverMinor.SubtractMinor(maxMinorsBehind); nodeMinor.LessThan(oldest) {
+		return skewed("more than three minor versions older than", "upgrade this node first, to Kubernetes "+oldest.String()+" or later")
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+// Package wire frames the messages of the join protocol, of the link and of the
+// control socket: a four-byte length, then {"type": …, "body": …} in JSON.
+package wire
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"muster/internal/finding"
+)
+
+// Limits on the size of one message.
+const (
+	// RequestLimit holds for whatever a server reads, and for all that a node
+	// reads from a peer that it has not verified.
+	RequestLimit = 64 << 10
+	// ReplyLimit holds for a verified server's replies, such as the list of members.
+	ReplyLimit = 16 << 20
+)
+
+// The message types that every conversation shares.
+const (
+	TypeOK      = "ok"
+	TypeRefusal = "refusal"
+)
+
+// Message is one frame's content.
+type Message struct {
+	Type string          `json:"type"`
+	Body json.RawMessage `json:"body,omitempty"`
+}
+
+// Decode reads the body into value. Unknown fields are ignored, so that a newer peer may add some.
+func (m Message) Decode(value any) error {
+	if value == nil || len(m.Body) == 0 {
+		return nil
+	}
+	if err := json.Unmarshal(m.Body, value); err != nil {
+		// The decoder's own words could quote a secret.
+		return finding.New(finding.ProtocolError, "the body of a %.32q message is not well formed", m.Type)
+	}
+	return nil
+}
+
+// Conn exchanges messages. It reads no byte beyond a frame, so the connection
+// can go on to carry something else.
+type Conn struct {
+	net.Conn
+	// Limit is the largest message that Receive accepts.
+	Limit int
+}
+
+// Send writes one message.
+func (c Conn) Send(messageType string, body any) error {
+	payload, err := json.Marshal(struct {
+		Type string `json:"type"`
+		Body any    `json:"body,omitempty"`
+	}{messageType, body})
+	if err != nil {
+		return err
+	}
+	_, err = c.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(payload))), payload...))
+	return err
+}
+
+// Refuse sends err as a finding.
+func (c Conn) Refuse(err error) error { return c.Send(TypeRefusal, finding.From(err)) }
+
+// Receive reads one message.
+func (c Conn) Receive() (Message, error) {
+	var length uint32
+	if err := binary.Read(c, binary.BigEndian, &length); err != nil {
+		return Message{}, err
+	}
+	if int64(length) > int64(c.Limit) {
+		return Message{}, finding.New(finding.ProtocolError, "a message of %d bytes is over the limit of %d", length, c.Limit)
+	}
+	// Memory follows the bytes that arrive, not the length that is claimed.
+	payload, err := io.ReadAll(io.LimitReader(c, int64(length)))
+	if err != nil {
+		return Message{}, err
+	}
+	if len(payload) < int(length) {
+		return Message{}, io.ErrUnexpectedEOF
+	}
+	var message Message
+	if json.Unmarshal(payload, &message) != nil {
+		return Message{}, finding.New(finding.ProtocolError, "a message is not well-formed JSON")
+	}
+	return message, nil
+}
+
+// Expect reads a message of the given type into body. A refusal comes back as its finding.
+func (c Conn) Expect(messageType string, body any) error {
+	message, err := c.Receive()
+	switch {
+	case err != nil:
+		return err
+	case message.Type == messageType:
+		return message.Decode(body)
+	case message.Type == TypeRefusal:
+		refusal := finding.New(finding.Unknown, "refused without a reason")
+		if err := message.Decode(refusal); err != nil {
+			return err
+		}
+		return refusal
+	}
+	return finding.New(finding.ProtocolError, "expected a %q message and got %.32q", messageType, message.Type)
+}
+
+// Call sends a request and reads its "ok" reply, for as long as ctx lasts.
+func (c Conn) Call(ctx context.Context, messageType string, request, reply any) error {
+	defer context.AfterFunc(ctx, func() { _ = c.SetDeadline(time.Unix(1, 0)) })()
+	if err := c.Send(messageType, request); err != nil {
+		return fmt.Errorf("send %s: %w", messageType, err)
+	}
+	return c.Expect(TypeOK, reply)
+}
