@@ -99,14 +99,14 @@ func (s privateWrites) Writer(ctx context.Context, options ...content.WriterOpt)
 // the full names by which the kubelet asks for them.
 func choose(index ocispec.Index, platform platforms.Matcher) ([]images.Image, error) {
 	var records []images.Image
-	var foreign []string
+	var foreign *ocispec.Platform
 	for _, manifest := range index.Manifests {
 		name := cmp.Or(manifest.Annotations[images.AnnotationImageName], manifest.Annotations[ocispec.AnnotationRefName])
 		if manifest.Annotations[images.AnnotationImageName] == "" && !strings.ContainsAny(name, "/:@") {
 			continue // no name, or a tag with no repository
 		}
 		if manifest.Platform != nil && !platform.Match(*manifest.Platform) {
-			foreign = append(foreign, platforms.Format(*manifest.Platform))
+			foreign = manifest.Platform
 			continue
 		}
 		full, err := reference.ParseDockerRef(name)
@@ -118,10 +118,14 @@ func choose(index ocispec.Index, platform platforms.Matcher) ([]images.Image, er
 	switch {
 	case len(records) > 0:
 		return records, nil
-	case len(foreign) > 0:
-		return nil, fmt.Errorf("its images are for %s, and this machine is %s", foreign[0], platforms.DefaultString())
+	case foreign != nil:
+		return nil, wrongPlatform(*foreign)
 	}
 	return nil, errors.New("no image in it has a name; save the image by REPOSITORY:TAG, not by its ID")
+}
+
+func wrongPlatform(p ocispec.Platform) error {
+	return fmt.Errorf("it is for %s, and this machine is %s", platforms.Format(p), platforms.DefaultString())
 }
 
 func install(ctx context.Context, client *containerd.Client, record images.Image, snapshotter string) error {
@@ -131,9 +135,18 @@ func install(ctx context.Context, client *containerd.Client, record images.Image
 	if err := images.Walk(ctx, images.LimitManifests(images.FilterPlatforms(children, platform), platform, 1), record.Target); err != nil {
 		return err
 	}
+	// An index need not say what platform an image is for, and containerd does not look further.
+	candidate := containerd.NewImage(client, record)
+	spec, err := candidate.Spec(ctx)
+	if err != nil {
+		return err
+	}
+	if spec.Architecture != "" && !platform.Match(spec.Platform) {
+		return wrongPlatform(spec.Platform)
+	}
 	// Unsynced, a power cut would leave empty files in a layer that counts as unpacked.
 	durably := containerd.WithUnpackApplyOpts(diff.WithSyncFs(true))
-	if err := containerd.NewImage(client, record).Unpack(ctx, snapshotter, durably); err != nil {
+	if err := candidate.Unpack(ctx, snapshotter, durably); err != nil {
 		return err
 	}
 	named, err := reference.ParseNamed(record.Name)
