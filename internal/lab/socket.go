@@ -1,0 +1,43 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+)
+
+// A socket stays in the namespace where it was made, whichever thread uses it later.
+func inHostNetwork[T any](host *Host, address string, open func() (T, error)) (socket T, err error) {
+	// Given a name, the net package would resolve and dial on other threads,
+	// which are on the real machine.
+	if _, err := netip.ParseAddrPort(address); err != nil {
+		return socket, fmt.Errorf("a socket on %s needs an IP address and a port: %w", host.name, err)
+	}
+	_, h, err := host.running()
+	if err != nil {
+		return socket, err
+	}
+	err = h.Init.inNetwork(func() (err error) {
+		socket, err = open()
+		return err
+	})
+	return socket, err
+}
+
+// Dial connects from the host to an IP address and port. It fits
+// http.Transport.DialContext.
+func (host *Host) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return inHostNetwork(host, address, func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, network, address) })
+}
+
+// Listen accepts connections in the host. "[::]:PORT" covers both families. The
+// listener belongs to the caller, and hears nothing more after a power cut.
+func (host *Host) Listen(network, address string) (net.Listener, error) {
+	return inHostNetwork(host, address, func() (net.Listener, error) { return net.Listen(network, address) })
+}
+
+// ListenPacket is Listen for datagrams.
+func (host *Host) ListenPacket(network, address string) (net.PacketConn, error) {
+	return inHostNetwork(host, address, func() (net.PacketConn, error) { return net.ListenPacket(network, address) })
+}
