@@ -1,0 +1,67 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+)
+
+const maxPageBytes = 4 << 20
+
+func fetch(url string) error {
+	request, err := http.NewRequest(http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	return show(request, nil)
+}
+
+func callAPI(path string) error {
+	const account = "/var/run/secrets/kubernetes.io/serviceaccount/"
+	token, tokenErr := os.ReadFile(account + "token")
+	authority, authorityErr := os.ReadFile(account + "ca.crt")
+	if err := errors.Join(tokenErr, authorityErr); err != nil {
+		return err
+	}
+	server := net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))
+	request, err := http.NewRequest(http.MethodGet, "https://"+server+path, nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Authorization", "Bearer "+string(token))
+	security := &tls.Config{RootCAs: x509.NewCertPool()}
+	security.RootCAs.AppendCertsFromPEM(authority)
+	return show(request, security)
+}
+
+func show(request *http.Request, security *tls.Config) error {
+	client := http.Client{Timeout: timeout, Transport: &http.Transport{TLSClientConfig: security}}
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if _, err := io.Copy(os.Stdout, io.LimitReader(response.Body, maxPageBytes)); err != nil {
+		return err
+	}
+	if response.StatusCode != http.StatusOK {
+		return errors.New(response.Status)
+	}
+	return nil
+}
+
+func resolve(name string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	addresses, err := net.DefaultResolver.LookupHost(ctx, name)
+	for _, address := range addresses {
+		fmt.Println(address)
+	}
+	return err
+}

@@ -1,0 +1,52 @@
+// Command workload is what the pods of tests, benchmarks and the demo run.
+package main
+
+import (
+	"fmt"
+	"os"
+	"time"
+)
+
+const usage = `usage: workload COMMAND
+  serve             answer HTTP on port 8080 with the pod's name and the caller's address
+  fetch URL         print the page
+  resolve NAME      print the name's addresses
+  api PATH          print the Kubernetes API's answer, asking as the pod's service account
+  webhook CERT KEY  refuse every admission review, over TLS on port 8443
+  count             print a numbered line five times a second`
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	is := func(command string, operands int) bool { return len(args) == operands+1 && args[0] == command }
+	switch {
+	case is("serve", 0):
+		return serve()
+	case is("fetch", 1):
+		return fetch(args[1])
+	case is("resolve", 1):
+		return resolve(args[1])
+	case is("api", 1):
+		return callAPI(args[1])
+	case is("webhook", 2):
+		return serveWebhook(args[1], args[2])
+	case is("count", 0):
+		return count()
+	}
+	return fmt.Errorf("%s", usage)
+}
+
+func count() error {
+	tick := time.Tick(200 * time.Millisecond)
+	for n := 1; ; n++ {
+		if _, err := fmt.Println("line", n); err != nil {
+			return err
+		}
+		<-tick
+	}
+}
