@@ -59,8 +59,8 @@ func (p Plan) hostNames() []string {
 	return names
 }
 
-// roleOf reads the role from a name that hostNames made.
-func roleOf(name string) Role {
+// RoleOf returns the role of a host that Up named.
+func RoleOf(name string) Role {
 	if name[0] == 's' {
 		return Server
 	}
@@ -113,7 +113,7 @@ func Up(ctx context.Context, l *lab.Lab, plan Plan, forwarder []string, progress
 }
 
 func join(ctx context.Context, host, server *lab.Host) error {
-	role := roleOf(host.Name())
+	role := RoleOf(host.Name())
 	token, err := CreateToken(ctx, server, role)
 	if err != nil {
 		return err
@@ -150,7 +150,7 @@ func Reimage(ctx context.Context, host *lab.Host) error {
 }
 
 func reimageThrough(ctx context.Context, host, server *lab.Host) error {
-	role := roleOf(host.Name())
+	role := RoleOf(host.Name())
 	// The token comes first, so that nothing is erased if there is none to be had.
 	token, err := CreateToken(ctx, server, role)
 	if err != nil {

@@ -101,7 +101,7 @@ func liveServers(l *lab.Lab) ([]lab.HostStatus, error) {
 	var reachable, cut []lab.HostStatus
 	for _, host := range status.Hosts {
 		switch {
-		case !host.On || roleOf(host.Name) != Server:
+		case !host.On || RoleOf(host.Name) != Server:
 		case host.Cut:
 			cut = append(cut, host)
 		default:
