@@ -1,0 +1,33 @@
+package main
+
+import (
+	"fmt"
+	"reflect"
+	"testing"
+)
+
+func TestMediansLeaveOutParts(t *testing.T) {
+	var r results
+	for _, sample := range []float64{9, 1, 4} {
+		r.add("first-pod", "s", "muster", sample)
+	}
+	for _, sample := range []float64{10, 20} {
+		r.add("first-pod", "s", "peer", sample)
+	}
+	r.addPart("first-pod", "etcd", "s", "muster", 100)
+	want := map[string]map[string]float64{"first-pod": {"muster": 4, "peer": 15}}
+	if got := r.medians(); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func FuzzParsePSS(f *testing.F) {
+	f.Add("Rss: 9 kB", uint32(1536))
+	f.Fuzz(func(t *testing.T, junk string, kibibytes uint32) {
+		_, _ = parsePSS(junk)
+		got, err := parsePSS(fmt.Sprintf("Rss: 7 kB\nPss:      %d kB\nPss_Anon: 3 kB\n%s", kibibytes, junk))
+		if err != nil || got != float64(kibibytes)/1024 {
+			t.Fatalf("got %v MiB, %v for %d kB", got, err, kibibytes)
+		}
+	})
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+
+	"muster/internal/cli/console"
+	"muster/internal/state"
+)
+
+// series is the samples of one figure, or of one part of it, for one subject.
+type series struct {
+	figure, part, unit, subject string
+	samples                     []float64
+}
+
+// results keeps series in the order of their first samples.
+type results []*series
+
+func (r *results) add(figure, unit, subject string, sample float64) {
+	r.addPart(figure, "", unit, subject, sample)
+}
+
+func (r *results) addPart(figure, part, unit, subject string, sample float64) {
+	for _, s := range *r {
+		if s.figure == figure && s.part == part && s.subject == subject {
+			s.samples = append(s.samples, sample)
+			return
+		}
+	}
+	*r = append(*r, &series{figure, part, unit, subject, []float64{sample}})
+}
+
+func median(samples []float64) float64 {
+	sorted := slices.Sorted(slices.Values(samples))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+func (r *results) print(out io.Writer) {
+	rows := [][]string{{"FIGURE", "SUBJECT", "MEDIAN", "MIN", "MAX", "UNIT", "ROUNDS"}}
+	number := func(value float64) string { return fmt.Sprintf("%.2f", value) }
+	for _, s := range *r {
+		name := s.figure
+		if s.part != "" {
+			name = "  " + s.part
+		}
+		rows = append(rows, []string{
+			name, s.subject, number(median(s.samples)), number(slices.Min(s.samples)), number(slices.Max(s.samples)), s.unit, fmt.Sprint(len(s.samples)),
+		})
+	}
+	console.Table(out, rows)
+}
+
+func (r *results) medians() map[string]map[string]float64 {
+	medians := map[string]map[string]float64{}
+	for _, s := range *r {
+		if s.part != "" {
+			continue
+		}
+		if medians[s.figure] == nil {
+			medians[s.figure] = map[string]float64{}
+		}
+		medians[s.figure][s.subject] = math.Round(median(s.samples)*100) / 100
+	}
+	return medians
+}
+
+func (r *results) write(path string) error {
+	text, err := json.MarshalIndent(r.medians(), "", "  ")
+	if err != nil {
+		return err
+	}
+	return state.WriteFileMode(path, append(text, '\n'), 0o644)
+}
