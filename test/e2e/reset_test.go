@@ -15,7 +15,7 @@ func footprint(host *harness.Host) string {
 	return host.Shell(`
 		cut -d' ' -f5 /proc/self/mountinfo | sed 's/^/mount /'
 		ls /sys/class/net | sed 's/^/link /'
-		ip -4 route; ip -6 route
+		{ ip -4 route; ip -6 route; } | sed 's/ src .*//'
 		nft list tables
 		for dir in /etc/muster /etc/cni /opt /run /var/lib /var/log; do
 			[ ! -d "$dir" ] || find "$dir" \( -path /run/lab -o -path /var/log/lab -o -path /var/lib/muster/images \) -prune -o ! -type d -print
