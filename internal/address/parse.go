@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -117,4 +118,21 @@ func fromName(host string, port uint16) (Endpoint, error) {
 		return Endpoint{}, errors.New("an IPv4 address is four numbers from 0 to 255, with no leading zeros")
 	}
 	return Endpoint{name: strings.ToLower(name), port: port}, nil
+}
+
+// Distinct joins the lists, and keeps the first of each endpoint.
+func Distinct(lists ...[]Endpoint) []Endpoint {
+	var distinct []Endpoint
+	for _, endpoint := range slices.Concat(lists...) {
+		if !slices.Contains(distinct, endpoint) {
+			distinct = append(distinct, endpoint)
+		}
+	}
+	return distinct
+}
+
+// WithPort returns the same host at another port.
+func (e Endpoint) WithPort(port uint16) Endpoint {
+	e.port = port
+	return e
 }

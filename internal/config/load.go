@@ -18,6 +18,15 @@ const (
 // config files. It reads files and changes nothing. Its error joins a finding
 // for each mistake; finding.All takes them apart.
 func Load(flags *pflag.FlagSet, scope Scope, environ []string) (*Config, error) {
+	return load(flags, scope, environ, scope != Local)
+}
+
+// LoadWithoutTokenFiles is Load for a node that has joined, and whose token file may since have been deleted.
+func LoadWithoutTokenFiles(flags *pflag.FlagSet, scope Scope, environ []string) (*Config, error) {
+	return load(flags, scope, environ, false)
+}
+
+func load(flags *pflag.FlagSet, scope Scope, environ []string, readTokenFiles bool) (*Config, error) {
 	variables, variableProblems := fromVariables(environ, scope)
 	typed, flagProblems := fromFlags(flags)
 	assignments := slices.Concat(variables, typed)
@@ -30,14 +39,14 @@ func Load(flags *pflag.FlagSet, scope Scope, environ []string) (*Config, error) 
 	}
 	written, fileProblems := fromFiles(file)
 
-	c, valueProblems := build(slices.Concat(written, assignments), scope)
+	c, valueProblems := build(slices.Concat(written, assignments), scope, readTokenFiles)
 	if problems := slices.Concat(flagProblems, variableProblems, fileProblems, valueProblems); len(problems) > 0 {
 		return nil, finding.Join(problems[:min(len(problems), maxProblems)])
 	}
 	return c, nil
 }
 
-func build(assignments []assignment, scope Scope) (*Config, []*finding.Finding) {
+func build(assignments []assignment, scope Scope, readTokenFiles bool) (*Config, []*finding.Finding) {
 	standing, problems := merge(assignments)
 	c := &Config{origins: map[string]string{}}
 	for _, s := range allSettings {
@@ -54,7 +63,7 @@ func build(assignments []assignment, scope Scope) (*Config, []*finding.Finding) 
 			problems = append(problems, invalid(a.origin, "%s has more than %d items", s.key, maxItems))
 		case len(items) > 0:
 			c.origins[s.key], c.origins[a.setting.key] = a.origin, a.origin
-			if scope != Local || a.setting.fileOf == "" {
+			if readTokenFiles || a.setting.fileOf == "" {
 				problems = append(problems, c.apply(a.setting, items)...)
 			}
 		case s.byDefault != "":

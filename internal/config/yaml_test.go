@@ -79,7 +79,7 @@ func FuzzConfigFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		assignments, problems := parseFile("config.yaml", text, 0)
 		// Local, so that no generated path is opened as a token file.
-		_, more := build(assignments, Local)
+		_, more := build(assignments, Local, false)
 		for _, problem := range append(problems, more...) {
 			if problem.Code != finding.ConfigInvalid || !strings.HasPrefix(problem.Summary, "config.yaml") || problem.Fix == "" {
 				t.Errorf("%q gave %s", text, problem.Text())

@@ -62,21 +62,26 @@ func (b *Board) visible() []*Finding {
 	return Causes(slices.Collect(maps.Values(b.slots)))
 }
 
-// Causes drops each finding that is a declared symptom of another error seen by
-// the same machine, and sorts the rest, worst first.
+// Causes drops each of one node's findings that is a declared symptom of another
+// of its errors, and sorts the rest, worst first.
 func Causes(findings []*Finding) []*Finding {
 	causes := []*Finding{}
 	for _, f := range findings {
 		explains := func(other *Finding) bool {
 			declared, _ := Lookup(other.Code)
-			return other.Severity == Error && other.ObservedBy == f.ObservedBy && slices.Contains(declared.Hides, f.Code)
+			return other.Severity == Error && slices.Contains(declared.Hides, f.Code)
 		}
 		if !slices.ContainsFunc(findings, explains) {
 			causes = append(causes, f)
 		}
 	}
-	slices.SortFunc(causes, func(a, b *Finding) int {
+	Sort(causes)
+	return causes
+}
+
+// Sort puts the worst first.
+func Sort(findings []*Finding) {
+	slices.SortStableFunc(findings, func(a, b *Finding) int {
 		return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Summary, b.Summary))
 	})
-	return causes
 }

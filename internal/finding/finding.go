@@ -143,3 +143,11 @@ func (f *Finding) Commands() []string {
 	}
 	return commands
 }
+
+// OrNil returns the finding as an error, and a nil finding as a nil error.
+func (f *Finding) OrNil() error {
+	if f == nil {
+		return nil
+	}
+	return f
+}

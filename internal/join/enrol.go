@@ -117,10 +117,7 @@ func (s *Server) reserve(ctx context.Context, c *caller, request enrolRequest) (
 		if request.DryRun {
 			return errDryRun
 		}
-		welcome.Cluster, welcome.Self, welcome.Servers = *state.Cluster, member.Peer, nil
-		for _, server := range state.Servers() {
-			welcome.Servers = append(welcome.Servers, server.Peer)
-		}
+		welcome.Cluster, welcome.Self = *state.Cluster, member.Peer
 		return nil
 	})
 	if errors.Is(err, errDryRun) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -43,15 +44,11 @@ func (v View) Peer(id string) (roster.Peer, bool) {
 
 // Endpoints returns the seeds, then every server's addresses.
 func (v View) Endpoints(seeds []address.Endpoint) []address.Endpoint {
-	endpoints := slices.Clone(seeds)
+	var known []address.Endpoint
 	for _, peer := range v.Peers {
-		for _, endpoint := range peer.Endpoints() {
-			if !slices.Contains(endpoints, endpoint) {
-				endpoints = append(endpoints, endpoint)
-			}
-		}
+		known = append(known, peer.Endpoints()...)
 	}
-	return endpoints
+	return address.Distinct(seeds, known)
 }
 
 // Link is a session with one server.
@@ -83,6 +80,8 @@ type Keeper struct {
 	Instance string
 	Machine  roster.Machine
 	Seeds    []address.Endpoint
+	// Own is how a server reaches itself. It is zero on an agent.
+	Own address.Endpoint
 	// Requests is what servers may ask of this node.
 	Requests wire.Router
 
@@ -100,6 +99,29 @@ type Keeper struct {
 	failures map[address.Endpoint]error
 }
 
+func (k *Keeper) endpoints() []address.Endpoint {
+	view := k.View.Get()
+	if k.Own == (address.Endpoint{}) {
+		return view.Endpoints(k.Seeds)
+	}
+	self := k.Client.Key.PublicDER().MemberID()
+	view.Peers = slices.DeleteFunc(slices.Clone(view.Peers), func(peer roster.Peer) bool { return peer.ID == self })
+	return view.Endpoints(append([]address.Endpoint{k.Own}, k.Seeds...))
+}
+
+func (k *Keeper) clientFor(endpoint address.Endpoint) Client {
+	client := k.Client
+	if endpoint == k.Own {
+		client.Dialer.Proxy = nil
+	}
+	return client
+}
+
+// Dial connects to an endpoint in the way that its link does.
+func (k *Keeper) Dial(ctx context.Context, endpoint address.Endpoint) (*net.TCPConn, error) {
+	return k.clientFor(endpoint).Dialer.Dial(ctx, endpoint)
+}
+
 // Run returns when ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
 	k.claimed, k.links, k.failures = map[string]chan struct{}{}, map[string]Link{}, map[address.Endpoint]error{}
@@ -109,7 +131,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	retired := make(chan address.Endpoint)
 	for {
 		changed := k.View.Changed()
-		for _, endpoint := range k.View.Get().Endpoints(k.Seeds) {
+		for _, endpoint := range k.endpoints() {
 			if !running[endpoint] {
 				running[endpoint] = true
 				workers.Go(func() {
@@ -135,7 +157,7 @@ func (k *Keeper) Run(ctx context.Context) {
 func (k *Keeper) keep(ctx context.Context, endpoint address.Endpoint) {
 	defer k.setFailure(endpoint, nil)
 	retry := firstRetry
-	for slices.Contains(k.View.Get().Endpoints(k.Seeds), endpoint) {
+	for slices.Contains(k.endpoints(), endpoint) {
 		linksChanged, viewChanged := k.Links.Changed(), k.View.Changed()
 		if k.complete() {
 			if !latest.Sleep(ctx, time.Hour, linksChanged, viewChanged) {
@@ -176,7 +198,7 @@ func (k *Keeper) complete() bool {
 
 // attach returns nil after a session has run its course, whether this endpoint's or, to the same server, another's.
 func (k *Keeper) attach(ctx context.Context, endpoint address.Endpoint) error {
-	talk, err := k.Client.greet(ctx, endpoint, &k.Trust)
+	talk, err := k.clientFor(endpoint).greet(ctx, endpoint, &k.Trust)
 	if err != nil {
 		return err
 	}
@@ -302,7 +324,7 @@ func affinity(self, server string) []byte {
 
 func (k *Keeper) publishTrouble() {
 	var errs []error
-	for _, endpoint := range k.View.Get().Endpoints(k.Seeds) {
+	for _, endpoint := range k.endpoints() {
 		if err := k.failures[endpoint]; err != nil && len(k.links) == 0 {
 			errs = append(errs, err)
 		}

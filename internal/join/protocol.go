@@ -85,7 +85,6 @@ type enrolRequest struct {
 type Welcome struct {
 	Cluster     roster.Cluster         `json:"cluster"`
 	Self        roster.Peer            `json:"self"`
-	Servers     []roster.Peer          `json:"servers"`
 	Authorities map[pki.Purpose]string `json:"authorities"`
 }
 

@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"muster/internal/address"
-	"muster/internal/dial"
 	"muster/internal/latest"
 	"muster/internal/wire"
 )
@@ -30,7 +29,7 @@ type Route struct {
 // Balancer passes connections to a server, still encrypted. It uses only servers
 // that have accepted this node, so a removed or cloned node's components reach none.
 type Balancer struct {
-	Dialer dial.Dialer
+	Dial func(context.Context, address.Endpoint) (*net.TCPConn, error)
 	// Routes has the best route first.
 	Routes *latest.Value[[]Route]
 }
@@ -52,7 +51,7 @@ func (b Balancer) Serve(ctx context.Context, listener net.Listener) {
 		defer cancel()
 		routes, _ := b.Routes.Await(waiting, func(routes []Route) bool { return len(routes) > 0 })
 		for _, route := range routes {
-			server, err := b.Dialer.Dial(waiting, route.Endpoint)
+			server, err := b.Dial(waiting, route.Endpoint)
 			if err != nil {
 				continue
 			}

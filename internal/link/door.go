@@ -41,8 +41,8 @@ type Door struct {
 	strangers lobby
 }
 
-// Serve returns when ctx ends.
-func (d *Door) Serve(ctx context.Context, listener *net.TCPListener) {
+// Serve takes a TCP listener, and returns when ctx ends.
+func (d *Door) Serve(ctx context.Context, listener net.Listener) {
 	wire.Accept(ctx, listener, func(ctx context.Context, raw net.Conn) {
 		conn := raw.(*net.TCPConn)
 		ctx, cancel := context.WithCancel(ctx)

@@ -42,6 +42,15 @@ func NewSecrets(clusterID string, now time.Time) *Secrets {
 	return secrets
 }
 
+// Public returns, in PEM, the authorities that every node needs.
+func (s *Secrets) Public() map[Purpose]string {
+	public := map[Purpose]string{}
+	for purpose, authority := range s.Authorities {
+		public[purpose] = string(CertificatePEM(authority.Certificate))
+	}
+	return public
+}
+
 // Files returns the content of a PKI folder, by file name.
 func (s *Secrets) Files() map[string][]byte {
 	files := map[string][]byte{

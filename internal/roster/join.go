@@ -37,6 +37,14 @@ type Presence interface {
 	Rivals(holderID, newcomerID string) bool
 }
 
+// NewMember returns the record that an application asks for, with no pod range yet.
+func NewMember(key pki.PublicKey, application Application, now time.Time) *Member {
+	return &Member{
+		Peer:  Peer{ID: key.MemberID(), Key: key, Name: application.Name, Role: application.Role, Machine: application.Machine},
+		Phase: Reserved, Labels: application.Labels, Taints: application.Taints, Hardware: application.Hardware, Joined: now,
+	}
+}
+
 // Found starts a roster with its first server.
 func (s *State) Found(cluster Cluster, founder Member) {
 	s.Cluster = &cluster
@@ -64,11 +72,8 @@ func (s *State) Reserve(key pki.PublicKey, tokenID string, application Applicati
 	if err := CheckLabels(application.Role, application.Labels, application.Taints); err != nil {
 		return nil, err
 	}
-	member := &Member{
-		Peer:  Peer{ID: id, Key: key, Name: application.Name, Role: application.Role, Machine: application.Machine},
-		Phase: Reserved, Labels: application.Labels, Taints: application.Taints, Hardware: application.Hardware,
-		Joined: now, Token: tokenID,
-	}
+	member := NewMember(key, application, now)
+	member.Token = tokenID
 	predecessor, err := s.claimName(member, presence)
 	if err != nil {
 		return nil, err

@@ -44,8 +44,8 @@ func (s *State) Remove(id, reason string, now time.Time, presence Presence) erro
 }
 
 // AllowReplacement lets the next machine that asks take an offline member's name.
-func (s *State) AllowReplacement(member *Member, presence Presence) error {
-	if presence.Online(member.ID) {
+func (s *State) AllowReplacement(member *Member, connected bool, presence Presence) error {
+	if connected {
 		return finding.New(finding.NameInUse, "%q is online, so nothing can take its place", member.Name).
 			WithFix("switch that machine off first, or run %s", finding.Command("muster", "node", "remove", member.Name))
 	}
@@ -78,5 +78,18 @@ func (s *State) Sweep(now time.Time) {
 	slices.SortFunc(tombstones, func(a, b *Member) int { return b.Removal.At.Compare(a.Removal.At) })
 	for _, member := range tombstones[min(len(tombstones), MaxTombstones):] {
 		delete(s.Members, member.ID)
+	}
+}
+
+// NodeDeleted removes the member whose Node is gone. The ID is only a hint from
+// the Node's annotation, which covers a Node that was deleted before its UID was
+// recorded. A server that cannot be spared stays, and gets a new Node.
+func (s *State) NodeDeleted(id, uid string, now time.Time, presence Presence) {
+	for _, member := range s.In(Active) {
+		if member.NodeUID == uid || (member.ID == id && member.NodeUID == "") {
+			if s.Remove(member.ID, "its Node was deleted from Kubernetes", now, presence) != nil {
+				s.Edit(member.ID, func(m *Member) { m.NodeUID = "" })
+			}
+		}
 	}
 }

@@ -1,7 +1,7 @@
 package roster
 
 import (
-	"fmt"
+	"cmp"
 	"math/big"
 	"net/netip"
 	"slices"
@@ -187,8 +187,16 @@ func (s Settings) Conflict(wanted Settings) error {
 	} {
 		if !setting.same {
 			return finding.New(finding.SettingConflict, "%s was fixed when the cluster was created, and this machine asks for another", setting.name).
-				With("cluster", "%s", fmt.Sprint(setting.have)).With("asked for", "%s", fmt.Sprint(setting.given))
+				With("cluster", "%v", setting.have).With("asked for", "%v", setting.given)
 		}
 	}
 	return nil
+}
+
+// Adjust takes over, from what a server's user gave, the settings that may change.
+func (s *State) Adjust(given Settings) {
+	cluster := *s.Cluster
+	cluster.Settings.NameReuse = cmp.Or(given.NameReuse, cluster.Settings.NameReuse)
+	cluster.Settings.TLSSANs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(cluster.Settings.TLSSANs, given.TLSSANs))))
+	s.Cluster = &cluster
 }

@@ -2,6 +2,8 @@
 package version
 
 import (
+	"runtime"
+
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"muster/internal/finding"
@@ -37,4 +39,19 @@ func Skew(node, server string) error {
 		return skewed("more than three minor versions older than", "upgrade this node first, to Kubernetes "+oldest.String()+" or later")
 	}
 	return nil
+}
+
+// Versions is the JSON of `muster version`.
+type Versions struct {
+	Muster     string `json:"muster"`
+	Kubernetes string `json:"kubernetes"`
+	Etcd       string `json:"etcd"`
+	Containerd string `json:"containerd"`
+	Go         string `json:"go"`
+	Platform   string `json:"platform"`
+}
+
+// Current describes this build.
+func Current() Versions {
+	return Versions{Muster, Kubernetes, Etcd, Containerd, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
 }

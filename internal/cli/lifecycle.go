@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/cli/console"
+	"muster/internal/config"
+	"muster/internal/finding"
+	"muster/internal/node"
+)
+
+func leaveCommand() *cobra.Command {
+	return wiping(&cobra.Command{
+		Use: "leave", Short: "Leave the cluster cleanly, then wipe this node", Example: "  muster leave --yes",
+	}, "This takes the node out of its cluster, stops its pods and deletes its state in %s.",
+		func(cmd *cobra.Command, cfg *config.Config) error {
+			if err := node.Leave(cmd.Context(), cfg); err != nil {
+				return err
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), "This node has left the cluster.")
+			return nil
+		})
+}
+
+func resetCommand() *cobra.Command {
+	return wiping(&cobra.Command{
+		Use: "reset", Short: "Stop this node and its pods, and remove all that Muster made here", Example: "  muster reset --yes",
+		Long: "Stop this node and its pods, and remove all that Muster made on this machine. It needs no server,\n" +
+			"and tells none: the node stays on the roster, offline, until it is removed or this machine joins again.",
+	}, "This stops Muster and every pod here, and deletes the node's state in %s. On the only server, that ends the cluster.",
+		func(*cobra.Command, *config.Config) error { return nil })
+}
+
+// wiping makes a command that asks, runs first, and then wipes the node.
+func wiping(cmd *cobra.Command, consequence string, first func(*cobra.Command, *config.Config) error) *cobra.Command {
+	console.AddYesFlag(cmd)
+	purge := cmd.Flags().Bool("purge", false, "also delete your own files in the data directory's drop folders")
+	return withSettings(cmd, config.Local, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
+		if err := node.CheckWipe(cmd.Context(), cfg); err != nil {
+			return err
+		}
+		if err := console.Confirm(cmd, fmt.Sprintf(consequence, finding.Printable(cfg.DataDir))); err != nil {
+			return err
+		}
+		if err := first(cmd, cfg); err != nil {
+			return err
+		}
+		kept, err := node.Wipe(cmd.Context(), cfg, *purge)
+		for _, path := range kept {
+			fmt.Fprintln(cmd.OutOrStdout(), "Kept", finding.Printable(path))
+		}
+		if err == nil {
+			fmt.Fprintln(cmd.OutOrStdout(), "This machine is reset.")
+		}
+		return err
+	})
+}
+
+func rejoinCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "rejoin", Short: "Enrol this machine afresh, and set its old state aside",
+		Long: "Enrol this machine with a new key, under its old name unless another is given. Its old state is\n" +
+			"moved to set-aside/ in the data directory, and only once the cluster has accepted the new key.",
+		Example: "  muster rejoin --token muster1-agent-…\n  muster rejoin --token muster1-agent-… --with-node-id",
+	}
+	// Nothing is deleted, so it does not ask; scripts may pass the flag all the same.
+	console.AddYesFlag(cmd)
+	return withSettings(cmd, config.Rejoin, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
+		rejoined, err := node.Rejoin(cmd.Context(), cfg)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "This machine has joined cluster %s as %s.\n", rejoined.ClusterID, rejoined.Name)
+		if !rejoined.Running {
+			fmt.Fprintf(cmd.OutOrStdout(), "Start it with `muster %s`.\n", rejoined.Role)
+		}
+		return nil
+	})
+}

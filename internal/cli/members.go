@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/address"
+	"muster/internal/cli/console"
+	"muster/internal/clock"
+	"muster/internal/config"
+	"muster/internal/finding"
+	"muster/internal/node"
+	"muster/internal/wire"
+)
+
+func nodeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "node", Aliases: []string{"nodes"}, Short: "List, remove and replace the cluster's members", Example: "  muster node list"}
+	cmd.AddCommand(
+		reporting(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the members", Example: "  muster node list -o json"}, node.ListMembers, printMembers),
+		changeMember(&cobra.Command{
+			Use: "remove NAME", Aliases: []string{"rm", "delete"}, Short: "Take a member out of the cluster, as `kubectl delete node` does", Example: "  muster node remove pi-4",
+		}, node.RemoveMember,
+			"This removes %s: its credentials end at once, and its Node and pods are deleted without being drained.",
+			"%s is removed. To bring that machine back, give it a token and `muster rejoin`.\n"),
+		changeMember(&cobra.Command{
+			Use: "replace NAME", Short: "Let another machine take the name of a member that is offline", Example: "  muster node replace pi-4",
+		}, node.ReplaceMember,
+			"The next machine that joins as %s takes its place: the old one is then removed, with its Node, labels and pods.",
+			"The next machine that joins as %s takes its place, unless the old one comes back first.\n"),
+	)
+	return cmd
+}
+
+func changeMember(cmd *cobra.Command, operation node.Operation[string, node.Member], consequence, outcome string) *cobra.Command {
+	cmd.Args = cobra.ExactArgs(1)
+	console.AddYesFlag(cmd)
+	console.AddOutputFlag(cmd)
+	config.AddFlags(cmd.Flags(), config.Local)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		name := strings.ToLower(strings.TrimSpace(args[0]))
+		// A mistyped name is worth hearing of before the question.
+		list, err := ask(cmd, node.ListMembers, wire.None{})
+		if err != nil {
+			return err
+		}
+		if names := memberNames(list); !slices.Contains(names, name) {
+			return notFound(finding.New(finding.NotFound, "no member is named %.64q", name), config.Suggest(name, names))
+		}
+		if err := console.Confirm(cmd, fmt.Sprintf(consequence, name)); err != nil {
+			return err
+		}
+		changed, err := ask(cmd, operation, name)
+		if err != nil {
+			return err
+		}
+		return console.Report(cmd, changed, func(out io.Writer) { fmt.Fprintf(out, outcome, name) })
+	}
+	return cmd
+}
+
+func notFound(missing *finding.Finding, suggestion string) error {
+	if suggestion != "" {
+		return missing.WithFix("did you mean %s?", suggestion)
+	}
+	return missing
+}
+
+func memberNames(list node.Members) (names []string) {
+	for _, member := range list.Members {
+		names = append(names, member.Name)
+	}
+	return names
+}
+
+// spaced writes a list with no brackets around it.
+func spaced[T any](items []T) string { return strings.Trim(fmt.Sprint(items), "[]") }
+
+func printMembers(out io.Writer, list node.Members) {
+	rows := [][]string{{"NAME", "ROLE", "STATE", "ADDRESSES", "POD RANGE", "KUBERNETES", "ID"}}
+	for _, member := range list.Members {
+		condition := "online"
+		if !member.Online {
+			condition = "offline"
+			if !member.LastSeen.IsZero() {
+				condition += " for " + clock.Span(clock.Now().Sub(member.LastSeen))
+			}
+		}
+		rows = append(rows, []string{member.Name, string(member.Role), condition, spaced(member.Addresses), spaced(member.PodCIDRs), member.Kubernetes, member.ID})
+	}
+	console.Table(out, rows)
+}
+
+func joinsCommand() *cobra.Command {
+	return reporting(&cobra.Command{
+		Use: "joins", Short: "Show this server's side of recent attempts to join, refused ones too", Example: "  muster joins",
+	}, node.ListJoins, func(out io.Writer, list node.Joins) {
+		if len(list.Joins) == 0 {
+			fmt.Fprintln(out, "No machine has tried to join since this server started. If one is trying, it does not get this far:\n"+
+				"run `muster doctor --token TOKEN` on it.")
+			return
+		}
+		rows := [][]string{{"LAST TRY", "TRIES", "FROM", "NAME", "ROLE", "TOKEN", "OUTCOME"}}
+		for _, attempt := range list.Joins {
+			outcome := string(attempt.Outcome)
+			if attempt.Finding != nil {
+				outcome = attempt.Finding.Error()
+			}
+			if attempt.DryRun {
+				outcome += " (dry run)"
+			}
+			rows = append(rows, []string{
+				clock.Stamp(attempt.Last), strconv.Itoa(attempt.Count), attempt.Source.String(),
+				orDash(attempt.Name), orDash(string(attempt.Role)), orDash(attempt.Token), outcome,
+			})
+		}
+		console.Table(out, rows)
+	})
+}
+
+func orDash(text string) string {
+	if text == "" {
+		return "-"
+	}
+	return text
+}
+
+func kubeconfigCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "kubeconfig", Short: "Print an administrator's kubeconfig, for use on another machine",
+		Example: "  (umask 077; muster kubeconfig > muster.yaml)\n  muster kubeconfig --server kube.example.com",
+	}
+	server := cmd.Flags().StringP("server", "s", "", "the address to put in it, rather than this server's own")
+	config.AddFlags(cmd.Flags(), config.Local)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var given []address.Endpoint
+		if cmd.Flags().Changed("server") {
+			endpoint, err := address.Parse(*server)
+			if err != nil {
+				return finding.New(finding.ConfigInvalid, "--server: %v", err)
+			}
+			given = append(given, endpoint)
+		}
+		text, err := ask(cmd, node.MakeKubeconfig, given)
+		fmt.Fprint(cmd.OutOrStdout(), text)
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,215 @@
+// Package cli is Muster's command line: flags and rendering, and nothing else.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/cli/console"
+	"muster/internal/cli/labcli"
+	"muster/internal/config"
+	"muster/internal/finding"
+	"muster/internal/node"
+	"muster/internal/roster"
+	"muster/internal/state"
+)
+
+// The exit statuses.
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// usageCodes are the findings that the person at the keyboard must fix before anything can run.
+var usageCodes = []finding.Code{finding.ConfigInvalid, finding.TokenMalformed, finding.NameInvalid, finding.SettingConflict}
+
+// Main runs a command line, and returns the exit status.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := newRoot()
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(context.Background())
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[console.ExitError](err); ok {
+		return int(status)
+	}
+	findings := finding.All(err)
+	if console.WantsJSON(cmd) {
+		hostname, _ := os.Hostname()
+		_ = console.Report(cmd, node.Diagnosis{Findings: node.ObservedBy(hostname, findings)}, nil)
+	} else {
+		printFindings(stderr, findings)
+	}
+	if slices.Contains(usageCodes, findings[0].Code) {
+		return exitUsage
+	}
+	return exitFailed
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "muster",
+		Short: "Kubernetes in one binary",
+		Long: "Muster is Kubernetes in one binary. A machine with a token joins, stays joined,\n" +
+			"and when it cannot, says why and what to type.",
+		Example: "  muster server                              # on the first machine\n" +
+			"  muster token create --print-join-command   # there too; run what it prints on the others",
+		SilenceUsage: true, SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return config.FlagError(cmd.Flags(), err) })
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Run a node", []*cobra.Command{runCommand(roster.Server), runCommand(roster.Agent), leaveCommand(), rejoinCommand(), resetCommand()}},
+		{"Manage the cluster", []*cobra.Command{tokenCommand(), nodeCommand(), kubeconfigCommand(), kubectlCommand(), crictlCommand(), imagesCommand()}},
+		{"Find out what is wrong", []*cobra.Command{statusCommand(), doctorCommand(), joinsCommand(), explainCommand(), labcli.Command()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
+		for _, command := range group.commands {
+			command.GroupID = group.title
+			root.AddCommand(command)
+		}
+	}
+	root.AddCommand(versionCommand(), completionCommand())
+	makeStrict(root)
+	return root
+}
+
+// makeStrict turns every mistake in a command's words into a config-invalid
+// finding. The words are not repeated, since one may be a misplaced token.
+func makeStrict(cmd *cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		makeStrict(sub)
+	}
+	if cmd.HasSubCommands() && !cmd.Runnable() {
+		cmd.Args, cmd.RunE = cobra.ArbitraryArgs, chooseSubcommand
+		return
+	}
+	accepts := cmd.Args
+	if accepts == nil {
+		accepts = cobra.NoArgs
+	}
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		err := accepts(cmd, args)
+		if _, diagnosed := errors.AsType[*finding.Finding](err); err == nil || diagnosed {
+			return err
+		}
+		return finding.New(finding.ConfigInvalid, "these are not the arguments that %s takes", cmd.CommandPath()).
+			With("usage", "%s", cmd.UseLine()).WithFix("see the examples under --help; a token goes after --token")
+	}
+}
+
+func chooseSubcommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return cmd.Help()
+	}
+	var names []string
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			names = append(names, sub.Name())
+		}
+	}
+	if suggestion := config.Suggest(args[0], names); suggestion != "" {
+		return finding.New(finding.ConfigInvalid, "%s has no command %q", cmd.CommandPath(), args[0]).WithFix("did you mean %s?", suggestion)
+	}
+	return finding.New(finding.ConfigInvalid, "%s has no such command", cmd.CommandPath()).With("commands", "%v", names).WithFix("choose one of those")
+}
+
+func printFindings(out io.Writer, findings []*finding.Finding) {
+	for _, f := range findings {
+		fmt.Fprint(out, f.Text())
+	}
+}
+
+// verdict is the outcome of a command that has printed findings.
+func verdict(findings []*finding.Finding) error {
+	if len(finding.Errors(findings)) > 0 {
+		return console.ExitError(exitFailed)
+	}
+	return nil
+}
+
+// withSettings gives a command the flags of a scope, and runs it with the settings read.
+func withSettings(cmd *cobra.Command, scope config.Scope, run func(cmd *cobra.Command, cfg *config.Config, args []string) error) *cobra.Command {
+	config.AddFlags(cmd.Flags(), scope)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		cfg, err := loadSettings(cmd, scope)
+		if err != nil {
+			return err
+		}
+		return run(cmd, cfg, args)
+	}
+	return cmd
+}
+
+// loadSettings overlooks an unreadable token file on a node that has joined, and so has no more use for it.
+func loadSettings(cmd *cobra.Command, scope config.Scope) (*config.Config, error) {
+	cfg, err := config.Load(cmd.Flags(), scope, os.Environ())
+	if err != nil && scope != config.Rejoin {
+		if rest, restErr := config.LoadWithoutTokenFiles(cmd.Flags(), scope, os.Environ()); restErr == nil && state.Exists(state.NewPaths(rest.DataDir).Membership()) {
+			return rest, nil
+		}
+	}
+	return cfg, err
+}
+
+// ask performs an operation on this machine's node. There is one to a machine, whatever its data directory.
+func ask[Request, Reply any](cmd *cobra.Command, operation node.Operation[Request, Reply], request Request) (Reply, error) {
+	return operation.Call(cmd.Context(), state.NewPaths(state.DefaultDataDir), request)
+}
+
+// reporting makes cmd print the reply to an operation, as text or as JSON.
+func reporting[Request, Reply any](cmd *cobra.Command, operation node.Operation[Request, Reply], text func(io.Writer, Reply)) *cobra.Command {
+	console.AddOutputFlag(cmd)
+	config.AddFlags(cmd.Flags(), config.Local)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		reply, err := ask(cmd, operation, *new(Request))
+		if err != nil {
+			return err
+		}
+		return console.Report(cmd, reply, func(out io.Writer) { text(out, reply) })
+	}
+	return cmd
+}
+
+func runCommand(role roster.Role) *cobra.Command {
+	cmd, scope := &cobra.Command{
+		Use:   "agent",
+		Short: "Join a cluster as a worker",
+		Long: "Join a cluster as a worker, and stay in the foreground. If it cannot join, it says why\n" +
+			"and keeps trying. Once it has joined, it starts with no flags at all.",
+		Example: "  muster agent --token muster1-agent-…\n  muster agent --server 192.0.2.10 --token-file /etc/muster/secret",
+	}, config.Agent
+	if role == roster.Server {
+		cmd, scope = &cobra.Command{
+			Use:   "server",
+			Short: "Create a cluster, or run one of its servers",
+			Long: "Create a cluster on the first start, run it on later ones, and stay in the foreground.\n" +
+				"A server also runs pods, unless it is given --disable-agent.",
+			Example: "  muster server\n  muster server --token-file /etc/muster/secret --tls-san kube.example.com",
+		}, config.Server
+	}
+	config.AddFlags(cmd.Flags(), scope)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		return node.Run(ctx, node.Options{
+			Role: role, Output: cmd.ErrOrStderr(),
+			Config: func() (*config.Config, error) { return loadSettings(cmd, scope) },
+		})
+	}
+	return cmd
+}

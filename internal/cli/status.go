@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/cli/console"
+	"muster/internal/config"
+	"muster/internal/finding"
+	"muster/internal/node"
+	"muster/internal/supervise"
+	"muster/internal/wire"
+)
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "status", Short: "Show this node, its cluster and what is wrong",
+		Long:    "Show this node, its cluster and what is wrong. A server also shows what the other nodes report.\nIt exits 1 if there is a finding of error severity.",
+		Example: "  muster status\n  muster status -o json",
+	}
+	console.AddOutputFlag(cmd)
+	config.AddFlags(cmd.Flags(), config.Local)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		status, err := ask(cmd, node.GetStatus, wire.None{})
+		if err != nil {
+			return err
+		}
+		if err := console.Report(cmd, status, func(out io.Writer) { printStatus(out, status) }); err != nil {
+			return err
+		}
+		return verdict(status.Findings)
+	}
+	return cmd
+}
+
+func printStatus(out io.Writer, status node.Status) {
+	self, cluster := status.Node, status.Cluster
+	condition := "not ready"
+	if status.Ready {
+		condition = "ready"
+	}
+	rows := [][]string{{"Node", self.Role.WithArticle() + " that has not joined yet"}}
+	if cluster.ID != "" {
+		rows = [][]string{
+			{"Node", fmt.Sprintf("%s, %s, %s", self.Name, self.Role.WithArticle(), condition)},
+			{"Addresses", fmt.Sprintf("%s, pods in %s", spaced(self.Addresses), spaced(self.PodCIDRs))},
+			{"Cluster", fmt.Sprintf("%s, members: %d, servers in reach: %d of %d", cluster.ID, cluster.Members, cluster.ServersInReach, cluster.Servers)},
+			{"Versions", fmt.Sprintf("Muster %s, Kubernetes %s", self.Muster, self.Kubernetes)},
+			{"Components", orDash(describeComponents(status.Components))},
+		}
+	}
+	console.Table(out, rows)
+	printVerdict(out, status.Findings)
+}
+
+func describeComponents(components []supervise.Status) string {
+	var described []string
+	for _, component := range components {
+		switch {
+		case !component.Ready:
+			described = append(described, component.Name+" (starting)")
+		case component.Restarts > 0:
+			described = append(described, fmt.Sprintf("%s (restarts: %d)", component.Name, component.Restarts))
+		default:
+			described = append(described, component.Name)
+		}
+	}
+	return strings.Join(described, ", ")
+}
+
+func printVerdict(out io.Writer, findings []*finding.Finding) {
+	fmt.Fprintln(out)
+	if len(findings) == 0 {
+		fmt.Fprintln(out, "✓ no findings")
+	}
+	printFindings(out, findings)
+}

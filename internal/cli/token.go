@@ -1,0 +1,113 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/cli/console"
+	"muster/internal/clock"
+	"muster/internal/config"
+	"muster/internal/finding"
+	"muster/internal/node"
+	"muster/internal/roster"
+)
+
+func tokenCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "token", Short: "Create, list and revoke the tokens that admit machines", Example: "  muster token create --print-join-command"}
+	list := reporting(&cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List tokens and shared secrets, without their secrets", Example: "  muster token list -o json",
+	}, node.ListTokens, printTokens)
+	cmd.AddCommand(tokenCreateCommand(), list, tokenRevokeCommand())
+	return cmd
+}
+
+func tokenCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "create", Short: "Make a token, and print it alone on standard output",
+		Example: "  muster token create --print-join-command\n  muster token create --ttl 7d --uses 10",
+	}
+	role := cmd.Flags().String("role", string(roster.Agent), "what the token admits: agent or server")
+	lifetime := cmd.Flags().String("ttl", "24h", "how long it lasts, such as 30m, 24h or 7d; 0 is for ever")
+	uses := cmd.Flags().Uint16("uses", 0, "how many machines it admits; 0 is any number")
+	asCommand := cmd.Flags().Bool("print-join-command", false, "print the whole command to run on the new machine")
+	console.AddOutputFlag(cmd)
+	config.AddFlags(cmd.Flags(), config.Local)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		request := node.TokenRequest{Uses: int(*uses)}
+		if request.Role, err = roster.ParseRole(*role); err != nil {
+			return finding.New(finding.ConfigInvalid, "--role: %v", err)
+		}
+		if request.Lifetime, err = parseLifetime(*lifetime); err != nil {
+			return err
+		}
+		created, err := ask(cmd, node.CreateToken, request)
+		if err != nil {
+			return err
+		}
+		return console.Report(cmd, created, func(out io.Writer) {
+			if *asCommand {
+				fmt.Fprintln(out, created.JoinCommand)
+			} else {
+				fmt.Fprintln(out, created.Text)
+			}
+		})
+	}
+	return cmd
+}
+
+// parseLifetime is time.ParseDuration, with whole days too.
+func parseLifetime(text string) (time.Duration, error) {
+	duration := strings.ToLower(strings.TrimSpace(text))
+	if number, inDays := strings.CutSuffix(duration, "d"); inDays {
+		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
+			duration = fmt.Sprint(days*24, "h")
+		}
+	}
+	lifetime, err := time.ParseDuration(duration)
+	if err != nil || lifetime < 0 {
+		return 0, finding.New(finding.ConfigInvalid, "--ttl %.32q is not a lifetime", text).WithFix("write it as 30m, 24h or 7d, or 0 for a token that never expires")
+	}
+	return lifetime, nil
+}
+
+func printTokens(out io.Writer, list node.Tokens) {
+	rows := [][]string{{"ID", "ROLE", "STATE", "USES", "CREATED", "EXPIRES"}}
+	for _, token := range list.Tokens {
+		uses, expires := strconv.Itoa(token.Uses), "never"
+		if token.MaxUses > 0 {
+			uses += " of " + strconv.Itoa(token.MaxUses)
+		}
+		if !token.Expires.IsZero() {
+			expires = clock.Stamp(token.Expires)
+		}
+		rows = append(rows, []string{token.ID, token.Role, token.State, uses, clock.Stamp(token.Created), expires})
+	}
+	console.Table(out, rows)
+}
+
+func tokenRevokeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "revoke ID|TOKEN", Aliases: []string{"delete"}, Args: cobra.ExactArgs(1),
+		Short:   "End a token or a shared secret; nodes that joined with it stay",
+		Example: "  muster token revoke 3f9a1c07be\n  muster token revoke shared",
+	}
+	console.AddOutputFlag(cmd)
+	config.AddFlags(cmd.Flags(), config.Local)
+	// Nothing is lost by it, so it does not ask; scripts may pass the flag all the same.
+	console.AddYesFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		revoked, err := ask(cmd, node.RevokeToken, args[0])
+		if err != nil {
+			return err
+		}
+		return console.Report(cmd, revoked, func(out io.Writer) {
+			fmt.Fprintf(out, "Token %s is revoked. Nodes that joined with it are unaffected.\n", revoked.ID)
+		})
+	}
+	return cmd
+}

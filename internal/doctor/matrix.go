@@ -1,0 +1,98 @@
+package doctor
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"muster/internal/clock"
+	"muster/internal/finding"
+	"muster/internal/probe"
+	"muster/internal/roster"
+)
+
+// MaxTargets bounds the nodes that one node probes. In a larger cluster each
+// takes those that follow it by name, so that every node is still probed.
+const MaxTargets = 16
+
+// Path is what one node saw of one address of another.
+type Path struct {
+	To probe.Target `json:"to"`
+	probe.Result
+}
+
+// Row is what one node saw.
+type Row struct {
+	Node    string `json:"node"`
+	Offline bool   `json:"offline,omitempty"`
+	// Time is the node's own, at the end of its probes.
+	Time               time.Time `json:"time,omitzero"`
+	ClockOffsetSeconds float64   `json:"clockOffsetSeconds"`
+	// SeenFrom is set if the node's connection reaches the server from an address that is not the node's.
+	SeenFrom netip.Addr `json:"seenFrom,omitzero"`
+	Paths    []Path     `json:"paths"`
+}
+
+// Matrix is who reaches whom, and what follows from it.
+type Matrix struct {
+	Rows     []Row              `json:"matrix"`
+	Findings []*finding.Finding `json:"findings"`
+}
+
+// targets picks whom self probes among peers, which are sorted by name.
+func targets(self roster.Peer, peers []roster.Peer, kubeletPort uint16) []probe.Target {
+	after := slices.IndexFunc(peers, func(peer roster.Peer) bool { return peer.ID == self.ID }) + 1
+	others := slices.Concat(peers[after:], peers[:max(after-1, 0)])
+	var picked []probe.Target
+	for _, peer := range others[:min(len(others), MaxTargets)] {
+		for family, addr := range peer.Addresses {
+			target := probe.Target{Name: peer.Name, Address: addr}
+			if !peer.NoPods {
+				target.KubeletPort = kubeletPort
+			}
+			if !peer.NoPods && !self.NoPods {
+				// The first address of a pod range is that of the node's VXLAN device.
+				target.OverlayAddress = peer.PodCIDRs[family].Addr()
+			}
+			picked = append(picked, target)
+		}
+	}
+	return picked
+}
+
+// Probe tests the paths from this node to its peers.
+func Probe(ctx context.Context, self roster.Peer, peers []roster.Peer, kubeletPort uint16) Row {
+	picked := targets(self, peers, kubeletPort)
+	paths := make([]Path, len(picked))
+	var probes sync.WaitGroup
+	for i, target := range picked {
+		probes.Go(func() { paths[i] = Path{target, probe.Path(ctx, target)} })
+	}
+	probes.Wait()
+	return Row{Node: self.Name, Time: clock.Now(), Paths: paths}
+}
+
+// Judge draws the findings from the rows.
+func Judge(rows []Row) Matrix {
+	seenFrom := map[string]netip.Addr{}
+	for _, row := range rows {
+		seenFrom[row.Node] = row.SeenFrom
+	}
+	matrix := Matrix{Rows: rows, Findings: []*finding.Finding{}}
+	for _, row := range rows {
+		for _, path := range row.Paths {
+			for _, f := range finding.Causes(probe.Judge(row.Node, path.To, path.Result)) {
+				for _, name := range []string{row.Node, path.To.Name} {
+					if source := seenFrom[name]; source.IsValid() && f.Code == finding.OverlayBlocked {
+						f = f.With("NAT", "%s reaches the server from %s, which is not its own address, and VXLAN cannot cross NAT", name, source).
+							WithFix("put the nodes on one routed network, or join them by a VPN and give each its VPN address as --node-ip")
+					}
+				}
+				matrix.Findings = append(matrix.Findings, f.SeenBy(row.Node))
+			}
+		}
+	}
+	return matrix
+}

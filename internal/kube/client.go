@@ -1,0 +1,99 @@
+package kube
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+
+	"muster/internal/address"
+	"muster/internal/pki"
+)
+
+const (
+	fieldManager = "muster"
+	// requestTimeout is above an admission webhook's default, so that the API
+	// server's own error, which names the webhook, arrives first.
+	requestTimeout = 15 * time.Second
+)
+
+var (
+	nodesResource  = schema.GroupVersionResource{Version: "v1", Resource: "nodes"}
+	podsResource   = schema.GroupVersionResource{Version: "v1", Resource: "pods"}
+	eventsResource = schema.GroupVersionResource{Version: "v1", Resource: "events"}
+)
+
+// Client is the supervisor's way into the API. It is untyped, because linking
+// Kubernetes' types would cost every node megabytes at start.
+type Client struct {
+	objects  *dynamic.DynamicClient
+	metadata metadata.Interface
+	raw      *rest.RESTClient
+	http     *http.Client
+}
+
+// SupervisorClient returns a server's client, which has full rights.
+func (c Cache) SupervisorClient(api address.Endpoint) (*Client, error) {
+	return c.client(supervisorClient, api)
+}
+
+// NodeClient returns a client with the kubelet's rights, through the balancer.
+func (c Cache) NodeClient() (*Client, error) { return c.client(KubeletClient, Balancer) }
+
+func (c Cache) client(credential Credential, api address.Endpoint) (*Client, error) {
+	roots, err := cert.NewPoolFromBytes([]byte(c.Authorities[pki.ServerCA]))
+	if err != nil {
+		return nil, err
+	}
+	// The transport is made here because client-go's cached ones are never freed.
+	httpClient := &http.Client{Transport: &http.Transport{
+		ForceAttemptHTTP2:   true,
+		TLSHandshakeTimeout: requestTimeout,
+		TLSClientConfig: &tls.Config{
+			RootCAs: roots, ServerName: apiServerName,
+			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+				pair, err := tls.LoadX509KeyPair(c.certificateFile(credential), c.keyFile(credential))
+				return &pair, err
+			},
+		},
+	}}
+	config := dynamic.ConfigFor(&rest.Config{Host: api.URL(), QPS: -1, WarningHandler: rest.NoWarnings{}})
+	client := &Client{http: httpClient}
+	var objectsErr, metadataErr, rawErr error
+	client.objects, objectsErr = dynamic.NewForConfigAndClient(config, httpClient)
+	client.metadata, metadataErr = metadata.NewForConfigAndClient(config, httpClient)
+	client.raw, rawErr = rest.UnversionedRESTClientForConfigAndClient(config, httpClient)
+	return client, errors.Join(objectsErr, metadataErr, rawErr)
+}
+
+// Close drops idle connections. The next request presents the current certificate.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// Ready returns nil if the API server says that it is ready.
+func (c *Client) Ready(ctx context.Context) error {
+	return c.raw.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+}
+
+// NodeReady reports whether Kubernetes has the named Node as Ready.
+func (c *Client) NodeReady(ctx context.Context, name string) bool {
+	node, err := c.objects.Resource(nodesResource).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return false
+	}
+	conditions, _, _ := unstructured.NestedSlice(node.Object, "status", "conditions")
+	for _, item := range conditions {
+		if condition, _ := item.(object); condition["type"] == "Ready" {
+			return condition["status"] == "True"
+		}
+	}
+	return false
+}

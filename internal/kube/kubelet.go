@@ -1,0 +1,122 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"muster/internal/finding"
+	"muster/internal/pki"
+	"muster/internal/roster"
+	"muster/internal/state"
+	"muster/internal/supervise"
+)
+
+// The kubelet's ports.
+const (
+	KubeletPort       = 10250
+	KubeletHealthPort = 10248
+)
+
+// volumePluginDir replaces a default under /usr, which may be read-only.
+const volumePluginDir = state.KubeletDir + "/volumeplugins"
+
+// Kubelet is a node's kubelet.
+type Kubelet struct {
+	Program        string
+	Cache          Cache
+	Self           roster.Peer
+	Settings       roster.Settings
+	ResolvConf     string
+	SystemdCgroups bool
+	ExtraArgs      []string
+}
+
+// Process describes the child.
+func (k Kubelet) Process() supervise.Process {
+	configFile := k.Cache.Paths.InRun("kubelet.json")
+	return supervise.Process{
+		Name: "kubelet", Path: k.Program, Ready: kubeletHealthy,
+		Args: supervise.Flags(map[string]string{
+			"config":            configFile,
+			"kubeconfig":        k.Cache.Kubeconfig(KubeletClient),
+			"hostname-override": k.Self.Name,
+			"node-ip":           commaList(k.Self.Addresses),
+		}, k.ExtraArgs),
+		Prepare: func(context.Context) error {
+			return errors.Join(os.MkdirAll(k.Cache.Paths.StaticPods(), 0o700), k.Cache.WriteKubeconfigs(KubeletClient), state.WriteJSON(configFile, k.config()))
+		},
+	}
+}
+
+func (k Kubelet) config() object {
+	cgroupDriver := "cgroupfs"
+	if k.SystemdCgroups {
+		cgroupDriver = "systemd"
+	}
+	return object{
+		"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+		// A server makes the whole Node, and a deleted one must stay deleted.
+		"registerNode":             false,
+		"containerRuntimeEndpoint": "unix://" + k.Cache.Paths.ContainerdSocket(),
+		"staticPodPath":            k.Cache.Paths.StaticPods(),
+		"volumePluginDir":          volumePluginDir,
+
+		"authentication": object{
+			"anonymous": object{"enabled": false},
+			"webhook":   object{"enabled": true},
+			"x509":      object{"clientCAFile": k.Cache.authorityFile(pki.ClientCA)},
+		},
+		"authorization":     object{"mode": "Webhook"},
+		"tlsCertFile":       k.Cache.certificateFile(KubeletServing),
+		"tlsPrivateKeyFile": k.Cache.keyFile(KubeletServing),
+
+		"clusterDNS":             k.Settings.ClusterDNS,
+		"clusterDomain":          k.Settings.ClusterDomain,
+		"resolvConf":             k.ResolvConf,
+		"makeIPTablesUtilChains": false,
+
+		"cgroupDriver": cgroupDriver,
+		"failCgroupV1": false,
+		"failSwapOn":   false,
+		// Percentages misjudge large disks, and ones that report odd totals.
+		"evictionHard":        object{"memory.available": "100Mi", "nodefs.available": "500Mi", "imagefs.available": "500Mi", "nodefs.inodesFree": "10000"},
+		"serializeImagePulls": false,
+	}
+}
+
+func kubeletHealthy(ctx context.Context) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/healthz", KubeletHealthPort), nil)
+	if err != nil {
+		return err
+	}
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return errors.New("its health check says " + response.Status)
+	}
+	return nil
+}
+
+// KubeletVersion asks a kubelet other than the packed one for its version.
+func KubeletVersion(ctx context.Context, path string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, path, "--version")
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+	output, err := cmd.Output()
+	version, isKubelet := strings.CutPrefix(strings.TrimSpace(string(output)), "Kubernetes ")
+	if err != nil || !isKubelet {
+		return "", finding.New(finding.ConfigInvalid, "kubelet-path %s does not run as a kubelet", path).
+			With("--version", "%.80q, error: %v", output, err).WithFix("name a kubelet program that is built for this machine")
+	}
+	return version, nil
+}

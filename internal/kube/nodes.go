@@ -1,0 +1,214 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"muster/internal/clock"
+	"muster/internal/finding"
+	"muster/internal/roster"
+)
+
+// memberAnnotation ties a Node to the member for which it was made.
+const memberAnnotation = "muster/member-id"
+
+const parallelNodes = 8
+
+// Nodes keeps Kubernetes' Nodes and the roster in step. Any number of servers may run it at once.
+type Nodes struct {
+	Client   *Client
+	Roster   *roster.Store
+	Presence roster.Presence
+}
+
+// Sync deletes the Nodes and pods of removed members, and makes a Node for each new one.
+func (n Nodes) Sync(ctx context.Context) error {
+	members := n.Roster.Latest.Get()
+	var work errgroup.Group
+	work.SetLimit(parallelNodes)
+	for _, member := range members.Members {
+		switch {
+		case member.Phase == roster.Removed && !member.Removal.Cleaned:
+			work.Go(func() error { return n.blame(ctx, members.Named(member.Name, roster.Active), n.clean(ctx, member)) })
+		case wantsNode(member) && member.NodeUID == "" && members.Uncleaned(member.Name) == nil:
+			work.Go(func() error { return n.blame(ctx, member, n.create(ctx, member)) })
+		}
+	}
+	return work.Wait()
+}
+
+// wantsNode leaves out a server that runs no pods, as users of k3s expect.
+func wantsNode(member *roster.Member) bool {
+	return member.Phase == roster.Active && (member.Role == roster.Agent || !member.NoPods)
+}
+
+// blame puts a refusal by Kubernetes on the record of the member that it holds
+// up, so that the node can say why it is waiting.
+func (n Nodes) blame(ctx context.Context, waiting *roster.Member, err error) error {
+	refusal, refused := errors.AsType[*apierrors.StatusError](err)
+	if !refused || waiting == nil || apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) {
+		return err
+	}
+	if waiting.Blocked == nil {
+		blocked := finding.New(finding.NodeBlocked, "%q has joined, but Kubernetes will not let it have a Node", waiting.Name).
+			With("refusal", "%.600s", refusal.Error())
+		_ = n.edit(ctx, waiting.ID, func(m *roster.Member) {
+			if m.NodeUID == "" {
+				m.Blocked = blocked
+			}
+		})
+	}
+	return err
+}
+
+func (n Nodes) edit(ctx context.Context, id string, change func(*roster.Member)) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return n.Roster.Update(ctx, func(state *roster.State) error {
+		state.Edit(id, change)
+		return nil
+	})
+}
+
+func (n Nodes) create(ctx context.Context, member *roster.Member) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	nodes := n.Client.objects.Resource(nodesResource)
+	node, err := nodes.Create(ctx, &unstructured.Unstructured{Object: nodeFor(member)}, metav1.CreateOptions{FieldManager: fieldManager})
+	if apierrors.IsAlreadyExists(err) {
+		// Another server was quicker, or this one crashed before it could record the UID.
+		if node, err = nodes.Get(ctx, member.Name, metav1.GetOptions{}); err == nil && node.GetAnnotations()[memberAnnotation] != member.ID {
+			stillWaiting := func(m *roster.Member) bool { return m.Phase == roster.Active && m.NodeUID == "" }
+			return errors.Join(n.clear(ctx, member, stillWaiting), errors.New("a Node that no member owns had the name "+member.Name))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("create Node %s: %w", member.Name, err)
+	}
+	return n.edit(ctx, member.ID, func(m *roster.Member) {
+		m.NodeUID, m.Blocked = string(node.GetUID()), nil
+		if m.Phase == roster.Removed {
+			m.Removal = &roster.Removal{At: m.Removal.At, Reason: m.Removal.Reason}
+		}
+	})
+}
+
+// nodeFor returns the whole Node, since a kubelet adds no labels, taints or
+// ranges to one that exists.
+func nodeFor(member *roster.Member) object {
+	labels := map[string]string{}
+	maps.Copy(labels, member.Labels)
+	labels["kubernetes.io/hostname"], labels["kubernetes.io/os"], labels["kubernetes.io/arch"] = member.Name, "linux", member.Arch
+	if member.Role == roster.Server {
+		labels[roster.RoleLabelPrefix+"control-plane"], labels[roster.RoleLabelPrefix+"etcd"] = "true", "true"
+	}
+	var taints []roster.Taint
+	for _, text := range member.Taints {
+		taint, _ := roster.ParseTaint(text)
+		taints = append(taints, taint)
+	}
+	return object{
+		"apiVersion": "v1", "kind": "Node",
+		"metadata": object{"name": member.Name, "labels": labels, "annotations": object{
+			memberAnnotation: member.ID, "volumes.kubernetes.io/controller-managed-attach-detach": "true",
+		}},
+		"spec": object{"podCIDR": member.PodCIDRs[0], "podCIDRs": member.PodCIDRs, "taints": taints},
+	}
+}
+
+func (n Nodes) clean(ctx context.Context, removed *roster.Member) error {
+	ctx, cancel := context.WithTimeout(ctx, 4*requestTimeout)
+	defer cancel()
+	if err := n.clear(ctx, removed, func(m *roster.Member) bool { return !m.Removal.Cleaned }); err != nil {
+		return fmt.Errorf("delete Node %s and its pods: %w", removed.Name, err)
+	}
+	return n.edit(ctx, removed.ID, func(m *roster.Member) {
+		m.Removal = &roster.Removal{At: m.Removal.At, Reason: m.Removal.Reason, Cleaned: true}
+	})
+}
+
+// clear deletes the Node with the member's name, then its pods, which would
+// otherwise pass to the name's next holder. Each is listed first and deleted by
+// UID, and only if the work is still due after the listing: a slow server must
+// not delete what a quick one has since made for a successor.
+func (n Nodes) clear(ctx context.Context, member *roster.Member, stillDue func(*roster.Member) bool) error {
+	for _, step := range []struct {
+		resource schema.GroupVersionResource
+		field    string
+	}{{nodesResource, "metadata.name"}, {podsResource, "spec.nodeName"}} {
+		client := n.Client.metadata.Resource(step.resource)
+		list, err := client.List(ctx, metav1.ListOptions{FieldSelector: step.field + "=" + member.Name})
+		if err != nil {
+			return err
+		}
+		state, err := n.Roster.Current(ctx)
+		if err != nil || state.Members[member.ID] == nil || !stillDue(state.Members[member.ID]) {
+			return err
+		}
+		for _, item := range list.Items {
+			if owner := state.Members[item.Annotations[memberAnnotation]]; step.resource == nodesResource && owner != nil && owner.Phase == roster.Active && owner.Name == member.Name {
+				return nil
+			}
+			options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &item.UID}}
+			if err := client.Namespace(item.Namespace).Delete(ctx, item.Name, options); err != nil && !apierrors.IsNotFound(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// WatchDeletions removes the member of each Node that is deleted, or was while
+// nobody watched. It returns when its watch ends.
+func (n Nodes) WatchDeletions(ctx context.Context) error {
+	// The roster is read first, so that every UID in it is older than the list.
+	members := n.Roster.Latest.Get()
+	nodes := n.Client.metadata.Resource(nodesResource)
+	list, err := nodes.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	exists := map[string]bool{}
+	for _, node := range list.Items {
+		exists[string(node.UID)] = true
+	}
+	for _, member := range members.In(roster.Active) {
+		if member.NodeUID != "" && !exists[member.NodeUID] {
+			if err := n.deleted(ctx, member.ID, member.NodeUID); err != nil {
+				return err
+			}
+		}
+	}
+	const watchSeconds = 120
+	watcher, err := nodes.Watch(ctx, metav1.ListOptions{ResourceVersion: list.ResourceVersion, TimeoutSeconds: new(int64(watchSeconds))})
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+	for event := range watcher.ResultChan() {
+		if node, ok := event.Object.(metav1.Object); ok && event.Type == watch.Deleted {
+			if err := n.deleted(ctx, node.GetAnnotations()[memberAnnotation], string(node.GetUID())); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (n Nodes) deleted(ctx context.Context, id, uid string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return n.Roster.Update(ctx, func(state *roster.State) error {
+		state.NodeDeleted(id, uid, clock.Now(), n.Presence)
+		return nil
+	})
+}

@@ -1,0 +1,182 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net/netip"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"muster/internal/podnet"
+	"muster/internal/roster"
+)
+
+// reapplyAfter is how long a deleted or edited object can stay wrong.
+const reapplyAfter = time.Minute
+
+// manifest is one object that Muster owns.
+type manifest struct {
+	apiVersion, kind, resource string
+	namespace, name            string
+	labels                     object
+	content                    object
+}
+
+// Objects keeps the objects that every cluster needs.
+type Objects struct {
+	Client *Client
+
+	applied map[string]appliedManifest
+}
+
+type appliedManifest struct {
+	body string
+	at   time.Time
+}
+
+// Apply writes the objects that the roster calls for and that have changed, or
+// have not been written for a while.
+func (o *Objects) Apply(ctx context.Context, members *roster.State) (err error) {
+	if o.applied == nil {
+		o.applied = map[string]appliedManifest{}
+	}
+	manifests := append(permissions(), apiEndpoints(members)...)
+	for _, m := range append(manifests, dnsService(members)...) {
+		err = errors.Join(err, o.apply(ctx, m))
+	}
+	return err
+}
+
+func (o *Objects) apply(ctx context.Context, m manifest) error {
+	m.content["apiVersion"], m.content["kind"] = m.apiVersion, m.kind
+	m.content["metadata"] = object{"name": m.name, "namespace": m.namespace, "labels": m.labels}
+	body, err := json.Marshal(m.content)
+	if err != nil {
+		return err
+	}
+	key := m.kind + " " + m.name
+	if last := o.applied[key]; last.body == string(body) && time.Since(last.at) < reapplyAfter {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resource := schema.FromAPIVersionAndKind(m.apiVersion, m.kind).GroupVersion().WithResource(m.resource)
+	options := metav1.PatchOptions{FieldManager: fieldManager, Force: new(true)}
+	if _, err := o.Client.objects.Resource(resource).Namespace(m.namespace).Patch(ctx, m.name, types.ApplyPatchType, body, options); err != nil {
+		return fmt.Errorf("write %s: %w", key, err)
+	}
+	o.applied[key] = appliedManifest{string(body), time.Now()}
+	return nil
+}
+
+func permissions() []manifest {
+	const rbac = "rbac.authorization.k8s.io"
+	binding := func(user, role string) manifest {
+		return manifest{apiVersion: rbac + "/v1", kind: "ClusterRoleBinding", resource: "clusterrolebindings", name: user, content: object{
+			"roleRef":  object{"apiGroup": rbac, "kind": "ClusterRole", "name": role},
+			"subjects": []object{{"apiGroup": rbac, "kind": "User", "name": user}},
+		}}
+	}
+	read := []string{"list", "watch"}
+	return []manifest{
+		{apiVersion: rbac + "/v1", kind: "ClusterRole", resource: "clusterroles", name: dnsUser, content: object{"rules": []object{
+			{"apiGroups": []string{""}, "resources": []string{"services", "namespaces"}, "verbs": read},
+			{"apiGroups": []string{"discovery.k8s.io"}, "resources": []string{"endpointslices"}, "verbs": read},
+		}}},
+		binding(dnsUser, dnsUser),
+		binding(kubeletAPIUser, "system:kubelet-api-admin"),
+	}
+}
+
+func familyName(addr netip.Addr) string {
+	if addr.Is4() {
+		return "IPv4"
+	}
+	return "IPv6"
+}
+
+func endpointSlice(namespace, service, name, family string, ports, endpoints []object) manifest {
+	return manifest{
+		apiVersion: "discovery.k8s.io/v1", kind: "EndpointSlice", resource: "endpointslices", namespace: namespace, name: name,
+		labels:  object{"kubernetes.io/service-name": service, "endpointslice.kubernetes.io/managed-by": fieldManager},
+		content: object{"addressType": family, "ports": ports, "endpoints": endpoints},
+	}
+}
+
+func readyEndpoint(addr netip.Addr) object {
+	return object{"addresses": []netip.Addr{addr}, "conditions": object{"ready": true}}
+}
+
+// apiEndpoints lists the servers behind the `kubernetes` Service, for whoever
+// reads them. Pods' packets go to their node's balancer instead.
+func apiEndpoints(members *roster.State) []manifest {
+	servers := members.Servers()
+	var endpoints, addresses []object
+	for _, server := range servers {
+		// One slice has one port.
+		if server.Port == servers[0].Port {
+			endpoints = append(endpoints, readyEndpoint(server.Addresses[0]))
+			addresses = append(addresses, object{"ip": server.Addresses[0]})
+		}
+	}
+	ports := []object{{"name": "https", "protocol": "TCP", "port": servers[0].Port}}
+	return []manifest{
+		endpointSlice(metav1.NamespaceDefault, "kubernetes", "kubernetes", familyName(servers[0].Addresses[0]), ports, endpoints),
+		{
+			apiVersion: "v1", kind: "Endpoints", resource: "endpoints", namespace: metav1.NamespaceDefault, name: "kubernetes",
+			labels:  object{"endpointslice.kubernetes.io/skip-mirror": "true"},
+			content: object{"subsets": []object{{"addresses": addresses, "ports": ports}}},
+		},
+	}
+}
+
+// dnsService sends each pod's queries to the CoreDNS of its own node.
+func dnsService(members *roster.State) []manifest {
+	const name = "kube-dns"
+	settings := members.Cluster.Settings
+	ports := func(port int) []object {
+		return []object{{"name": "dns", "protocol": "UDP", "port": port}, {"name": "dns-tcp", "protocol": "TCP", "port": port}}
+	}
+	// A slice holds at most 1,000 endpoints. A fixed number of slices leaves none to prune.
+	const nodesPerSlice, mostSlices = 512, 16
+	sliceCount := min(max(settings.Capacity()/nodesPerSlice, 1), mostSlices)
+	var manifests []manifest
+	var families []string
+	for i, clusterIP := range settings.ClusterDNS {
+		family := familyName(clusterIP)
+		families = append(families, family)
+		endpoints := make([][]object, sliceCount)
+		for _, member := range members.In(roster.Active) {
+			if !member.NoPods {
+				endpoint := readyEndpoint(podnet.Gateway(member.PodCIDRs[i]))
+				endpoint["nodeName"] = member.Name
+				slice := crc32.ChecksumIEEE([]byte(member.ID)) % uint32(sliceCount)
+				endpoints[slice] = append(endpoints[slice], endpoint)
+			}
+		}
+		for slice := range endpoints {
+			sliceName := fmt.Sprintf("%s-%s-%d", name, strings.ToLower(family), slice)
+			manifests = append(manifests, endpointSlice(metav1.NamespaceSystem, name, sliceName, family, ports(podnet.DNSPort), append([]object{}, endpoints[slice]...)))
+		}
+	}
+	policy := "SingleStack"
+	if len(families) > 1 {
+		policy = "RequireDualStack"
+	}
+	// The Service comes first, so that its address is taken before anything else can have it.
+	return append([]manifest{{
+		apiVersion: "v1", kind: "Service", resource: "services", namespace: metav1.NamespaceSystem, name: name,
+		labels: object{"k8s-app": name, "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "CoreDNS"},
+		content: object{"spec": object{
+			"clusterIP": settings.ClusterDNS[0], "clusterIPs": settings.ClusterDNS, "ipFamilies": families, "ipFamilyPolicy": policy,
+			"internalTrafficPolicy": "Local", "ports": ports(53),
+		}},
+	}}, manifests...)
+}

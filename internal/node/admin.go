@@ -1,0 +1,186 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/address"
+	"muster/internal/clock"
+	"muster/internal/join"
+	"muster/internal/kube"
+	"muster/internal/pki"
+	"muster/internal/roster"
+	"muster/internal/token"
+	"muster/internal/wire"
+)
+
+// The operations of a cluster's administrator. Only servers perform them.
+const (
+	CreateToken    Operation[TokenRequest, NewToken]     = "token-create"
+	ListTokens     Operation[wire.None, Tokens]          = "token-list"
+	RevokeToken    Operation[string, Token]              = "token-revoke"
+	RemoveMember   Operation[string, Member]             = "node-remove"
+	ReplaceMember  Operation[string, Member]             = "node-replace"
+	ListJoins      Operation[wire.None, Joins]           = "joins"
+	MakeKubeconfig Operation[[]address.Endpoint, string] = "kubeconfig"
+)
+
+// TokenRequest describes a token to make. Zero means no limit.
+type TokenRequest struct {
+	Role     roster.Role
+	Lifetime time.Duration
+	Uses     int
+}
+
+// Token describes a token, without its secret.
+type Token struct {
+	ID string `json:"id"`
+	// Role is "any" for the shared secret that admits both.
+	Role    string    `json:"role"`
+	Created time.Time `json:"created"`
+	Expires time.Time `json:"expires,omitzero"`
+	MaxUses int       `json:"maxUses,omitempty"`
+	Uses    int       `json:"uses"`
+	// State is "valid", "expired", "revoked" or "used-up".
+	State string `json:"state"`
+}
+
+// NewToken is the one time that a token's secret is shown.
+type NewToken struct {
+	Token
+	Text        string `json:"token"`
+	JoinCommand string `json:"joinCommand"`
+}
+
+// Tokens lists tokens, oldest first.
+type Tokens struct {
+	Tokens []Token `json:"tokens"`
+}
+
+// Joins lists this server's recent attempts, oldest first.
+type Joins struct {
+	Joins []join.Attempt `json:"joins"`
+}
+
+func describeToken(record *roster.Token) Token {
+	described := Token{record.ID, cmp.Or(string(record.Role), "any"), record.Created, record.Expires, record.MaxUses, record.Uses, "valid"}
+	if dead := record.Dead(clock.Now()); dead != nil {
+		described.State = strings.TrimPrefix(string(dead.Code), "token-")
+	}
+	return described
+}
+
+// tokenEndpoints returns where a new machine may look for the cluster: this server, the others, then the extra names.
+func (s *server) tokenEndpoints(members *roster.State) []address.Endpoint {
+	endpoints := s.self.Endpoints()
+	for _, server := range members.Servers() {
+		endpoints = append(endpoints, server.Endpoints()...)
+	}
+	for _, name := range members.Cluster.Settings.TLSSANs {
+		// A wildcard is no address, and does not parse.
+		if endpoint, err := address.Parse(name); err == nil {
+			endpoints = append(endpoints, endpoint.WithPort(s.self.Port))
+		}
+	}
+	return slices.DeleteFunc(address.Distinct(endpoints), func(endpoint address.Endpoint) bool {
+		addr, _ := endpoint.Addr()
+		return addr.IsLoopback() || addr == netip.IPv4Unspecified() || endpoint.Host() == "localhost"
+	})
+}
+
+func (s *server) createToken(ctx context.Context, request TokenRequest) (NewToken, error) {
+	stamp := pki.StampOf(s.secrets.Authorities[pki.ServerCA].Certificate)
+	generated := token.Generate(request.Role, stamp, s.tokenEndpoints(s.roster.Latest.Get()))
+	record := roster.TokenFor(generated.Secret[:])
+	record.Role, record.MaxUses, record.Created = request.Role, request.Uses, clock.Now()
+	if request.Lifetime > 0 {
+		record.Expires = record.Created.Add(request.Lifetime)
+	}
+	err := s.update(ctx, func(members *roster.State) error { return members.AddToken(record) })
+	return NewToken{describeToken(&record), generated.Reveal(), "muster " + string(request.Role) + " --token " + generated.Reveal()}, err
+}
+
+func (s *server) listTokens(ctx context.Context, _ wire.None) (Tokens, error) {
+	list := Tokens{Tokens: []Token{}}
+	members, err := s.roster.Current(ctx)
+	if err != nil {
+		return list, err
+	}
+	for _, record := range slices.SortedFunc(maps.Values(members.Tokens), func(a, b *roster.Token) int { return a.Created.Compare(b.Created) }) {
+		list.Tokens = append(list.Tokens, describeToken(record))
+	}
+	return list, nil
+}
+
+// revokeToken takes a token's ID, or the whole token.
+func (s *server) revokeToken(ctx context.Context, which string) (revoked Token, err error) {
+	parsed, err := token.Parse(which)
+	if err != nil {
+		return revoked, err
+	}
+	id := strings.ToLower(parsed.Shared)
+	if parsed.Generated != nil {
+		id = roster.TokenFor(parsed.Generated.Secret[:]).ID
+	}
+	err = s.update(ctx, func(members *roster.State) error {
+		err := members.RevokeToken(id, clock.Now())
+		if err == nil {
+			revoked = describeToken(members.Tokens[id])
+		}
+		return err
+	})
+	return revoked, err
+}
+
+func (s *server) changeMember(ctx context.Context, name string, change func(*roster.State, *roster.Member) error) (changed Member, err error) {
+	err = s.update(ctx, func(members *roster.State) error {
+		member, err := members.Find(name)
+		if err != nil {
+			return err
+		}
+		changed = describe(member.Peer, false)
+		return change(members, member)
+	})
+	return changed, err
+}
+
+// removeMember returns once the member's credentials are dead. It also gives its
+// Node a moment to go, so that the next command does not find it.
+func (s *server) removeMember(ctx context.Context, name string) (Member, error) {
+	removed, err := s.changeMember(ctx, name, func(members *roster.State, member *roster.Member) error {
+		return members.Remove(member.ID, "an administrator removed it, on "+s.self.Name, clock.Now(), s.presence)
+	})
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
+		defer cancel()
+		_, _ = s.gated.Await(ctx, func(members *roster.State) bool {
+			member := members.Members[removed.ID]
+			return member == nil || (member.Removal != nil && member.Removal.Cleaned)
+		})
+	}
+	return removed, err
+}
+
+func (s *server) replaceMember(ctx context.Context, name string) (Member, error) {
+	if member, err := s.roster.Latest.Get().Find(name); err == nil {
+		s.presence.Verify(member.ID)
+	}
+	return s.changeMember(ctx, name, func(members *roster.State, member *roster.Member) error {
+		return members.AllowReplacement(member, s.presence.Session(member.ID) != nil, s.presence)
+	})
+}
+
+func (s *server) listJoins(context.Context, wire.None) (Joins, error) {
+	return Joins{s.attempts.List()}, nil
+}
+
+// makeKubeconfig takes the address to put in it, if the user gave one.
+func (s *server) makeKubeconfig(_ context.Context, given []address.Endpoint) (string, error) {
+	data, err := kube.AdminKubeconfig(s.secrets, append(given, s.self.Endpoints()...)[0], clock.Now())
+	return string(data), err
+}

@@ -1,0 +1,302 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"muster/internal/address"
+	"muster/internal/clock"
+	"muster/internal/finding"
+	"muster/internal/host"
+	"muster/internal/join"
+	"muster/internal/kube"
+	"muster/internal/latest"
+	"muster/internal/link"
+	"muster/internal/pki"
+	"muster/internal/podnet"
+	"muster/internal/roster"
+	"muster/internal/state"
+	"muster/internal/supervise"
+	"muster/internal/wire"
+)
+
+const (
+	callTimeout = 10 * time.Second
+	// checkInterval paces the loops that look for damage which no event announces.
+	checkInterval = 10 * time.Second
+)
+
+// member is the half that every node has, a server too: its links to the
+// servers, its credentials, its balancer and its pods.
+type member struct {
+	*node
+	plan     *plan
+	key      pki.Key
+	programs programs
+	// self and settings hold for the whole run.
+	self     roster.Peer
+	settings roster.Settings
+	cache    kube.Cache
+	keeper   *join.Keeper
+	children *supervise.Group
+
+	// certified is set once the components' credentials are on disk.
+	certified latest.Value[bool]
+	// excluded is set while a server says that this node must not run pods.
+	excluded latest.Value[bool]
+
+	saving     sync.Mutex
+	membership state.Membership
+}
+
+func (n *node) newGroup() *supervise.Group {
+	return &supervise.Group{Log: n.log, Board: n.board, LogDir: n.paths.Logs(), Echo: n.config.Debug}
+}
+
+func (n *node) newMember(first *plan, identity state.Identity, programs programs) (*member, error) {
+	p := *first
+	p.identity = identity
+	p.recall()
+	membership := identity.Membership
+	m := &member{
+		node: n, plan: &p, key: identity.Key, programs: programs, membership: *membership,
+		self: membership.Self, settings: membership.Cluster.Settings,
+		cache: kube.Cache{Paths: n.paths, Authorities: membership.Authorities}, children: n.newGroup(),
+	}
+	m.self.Machine = p.machine(m.currentAddresses())
+	m.excluded.Set(membership.Removed != nil)
+	if n.config.Given("node-name") && p.wantedName() != m.self.Name && roster.WithID(p.wantedName(), m.self.ID) != m.self.Name {
+		n.board.Set("name", finding.New(finding.SettingConflict, "node-name is %q, but this node joined as %q and keeps that name", p.wantedName(), m.self.Name).AsWarning())
+	}
+
+	seeds := address.Distinct(n.config.Servers, membership.Seeds)
+	seeds = seeds[:min(len(seeds), mostSeeds)]
+	m.keeper = &join.Keeper{
+		Client: p.client(), Trust: trust(n.paths, membership), Instance: n.instance, Machine: m.self.Machine, Seeds: seeds,
+		Requests: wire.Router{link.TypeDial: link.ServeDials(m.mayDial), typeProbe: wire.Unary(m.serveProbe)},
+	}
+	if m.self.Role == roster.Server {
+		m.keeper.Own = m.ownDoor()
+	}
+	m.keeper.View.Set(join.View{Cluster: membership.Cluster, Peers: n.paths.LoadPeers(membership.Cluster.ID)})
+	return m, m.remember(func(saved *state.Membership) { saved.Self, saved.Seeds, saved.Remembered = m.self, seeds, p.local })
+}
+
+// mostSeeds bounds the addresses that a node collects from its user over the years.
+const mostSeeds = 32
+
+// trust binds a node that has joined to its cluster alone.
+func trust(paths state.Paths, membership *state.Membership) join.Trust {
+	return join.Trust{Stamp: membership.Stamp(), Mismatch: func(at address.Endpoint, found pki.Stamp) error {
+		return finding.New(finding.StateOtherCluster, "the server at %s is of another cluster than the one that %s belongs to", at, paths.Data).
+			With("on disk", "%s", membership.Stamp()).With("server", "%s", found).
+			WithFix("if that cluster replaces the old one: on its server, run %s; then here, %s",
+				finding.Command("muster", "token", "create"), finding.Command("muster", "rejoin", "--token", "TOKEN"))
+	}}
+}
+
+// ownDoor is how a server reaches itself.
+func (m *member) ownDoor() address.Endpoint {
+	door := m.plan.doorAddress()
+	if door.Addr().IsUnspecified() {
+		door = netip.AddrPortFrom(link.Localhost, door.Port())
+	}
+	return address.FromAddrPort(door)
+}
+
+// currentAddresses keeps the last good ones while the machine has none that fit, as before DHCP has answered.
+func (m *member) currentAddresses() []netip.Addr {
+	interfaces, _ := host.Interfaces()
+	addresses, err := m.settings.Fit(m.plan.addresses(interfaces, netip.Addr{}), nil)
+	m.board.Set("addresses", err)
+	if err != nil {
+		return m.self.Addresses
+	}
+	return addresses
+}
+
+// remember changes the membership on disk.
+func (m *member) remember(change func(*state.Membership)) error {
+	m.saving.Lock()
+	defer m.saving.Unlock()
+	change(&m.membership)
+	return state.WriteJSON(m.paths.Membership(), m.membership)
+}
+
+func (m *member) remembered() state.Membership {
+	m.saving.Lock()
+	defer m.saving.Unlock()
+	return m.membership
+}
+
+// run returns when ctx has ended and the node's children have stopped. own is nil on an agent.
+func (m *member) run(ctx, plumbing context.Context, own *server) error {
+	if err := m.serveBalancer(plumbing); err != nil {
+		return err
+	}
+	m.tasks.Go(func() {
+		// A server's first word with itself would only time out while its etcd starts.
+		if own == nil || own.awaitRoster(ctx) == nil {
+			m.keeper.Run(plumbing)
+		}
+	})
+	m.repair(ctx, "link", time.Hour, m.followVerdict, &m.keeper.Trouble)
+	m.repair(ctx, "view", time.Hour, m.saveView, &m.keeper.View)
+	m.repair(ctx, "clock", checkInterval, m.report, &m.keeper.Links, &m.findingsChanged)
+	m.repair(ctx, "host", 3*checkInterval, m.watchDisk)
+	m.tasks.Go(func() { m.followAddresses(ctx) })
+	m.tasks.Go(func() { m.announce(ctx, own) })
+	if m.self.NoPods {
+		<-ctx.Done()
+		return nil
+	}
+	m.repair(ctx, "certificates", checkInterval, m.refill, &m.keeper.Links)
+	return m.runPods(ctx)
+}
+
+func (m *member) serveBalancer(ctx context.Context) error {
+	balancer := link.Balancer{Dial: m.keeper.Dial, Routes: &m.keeper.Routes}
+	addresses := []netip.Addr{link.Localhost}
+	if !m.self.NoPods {
+		addresses = append(addresses, podnet.Gateway(m.self.PodCIDRs[0]))
+	}
+	for _, addr := range addresses {
+		listener, err := link.ListenEarly(ctx, netip.AddrPortFrom(addr, link.BalancerPort))
+		if err != nil {
+			return err
+		}
+		m.tasks.Go(func() { balancer.Serve(ctx, listener) })
+	}
+	return nil
+}
+
+// mayDial limits what a server can reach through this node's tunnel.
+func (m *member) mayDial(to netip.AddrPort) bool {
+	return to == kubeletAddress || slices.Contains(m.self.Addresses, to.Addr()) ||
+		slices.ContainsFunc(m.self.PodCIDRs, func(pods netip.Prefix) bool { return pods.Contains(to.Addr()) })
+}
+
+var kubeletAddress = netip.AddrPortFrom(link.Localhost, kube.KubeletPort)
+
+// followVerdict acts on what the servers last said about this node.
+func (m *member) followVerdict(context.Context) error {
+	trouble := m.keeper.Trouble.Get()
+	removed := m.remembered().Removed
+	switch {
+	case len(m.keeper.Links.Get()) > 0:
+		m.excluded.Set(false)
+		return m.remember(func(saved *state.Membership) { saved.Confirmed, saved.Removed = true, nil })
+	case finding.Is(trouble, finding.NodeRemoved):
+		m.excluded.Set(true)
+		return errors.Join(trouble, m.remember(func(saved *state.Membership) { saved.Removed = finding.From(trouble) }))
+	case finding.Is(trouble, finding.NodeCloned):
+		m.excluded.Set(true)
+	case removed != nil:
+		return removed
+	}
+	return trouble
+}
+
+// saveView keeps on disk what the node needs in order to start with no server in reach.
+func (m *member) saveView(context.Context) error {
+	view := m.keeper.View.Get()
+	if err := m.paths.SavePeers(view.Cluster.ID, view.Peers); err != nil {
+		return err
+	}
+	if !reflect.DeepEqual(view.Cluster, m.remembered().Cluster) {
+		if err := m.remember(func(saved *state.Membership) { saved.Cluster = view.Cluster }); err != nil {
+			return err
+		}
+	}
+	if self, _ := view.Peer(m.self.ID); self.Blocked != nil {
+		return self.Blocked
+	}
+	return nil
+}
+
+var errNoLink = errors.New("no server is in reach")
+
+// call asks the preferred server.
+func (m *member) call(ctx context.Context, messageType string, request, reply any) error {
+	links := m.keeper.Links.Get()
+	if len(links) == 0 {
+		return errNoLink
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return links[0].Session.Call(ctx, messageType, request, reply)
+}
+
+func (m *member) refill(ctx context.Context) error {
+	err := m.cache.Refill(ctx, m.self, m.settings, kube.NodeCredentials, clock.Now(),
+		func(ctx context.Context, requests kube.Requests) (certificates kube.Certificates, err error) {
+			err = m.call(ctx, typeSign, requests, &certificates)
+			return certificates, err
+		})
+	if !m.certified.Get() && m.cache.Has(kube.NodeCredentials) {
+		m.certified.Set(true)
+	}
+	if errors.Is(err, errNoLink) {
+		// The link has its own finding, and wakes this loop when it is back.
+		return nil
+	}
+	return err
+}
+
+// report tells every server this node's findings, and compares clocks on the way.
+func (m *member) report(ctx context.Context) (skew error) {
+	findings := m.board.Current()
+	for _, current := range m.keeper.Links.Get() {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		var reply reportReply
+		err := current.Session.Call(ctx, typeReport, reportRequest{findings[:min(len(findings), mostFindings)]}, &reply)
+		cancel()
+		if server, _ := m.keeper.View.Get().Peer(current.ServerID); err == nil && skew == nil {
+			skew = clock.Skew(m.self.Name, clock.Now(), server.Name, reply.Time)
+		}
+	}
+	return skew
+}
+
+func (m *member) watchDisk(context.Context) error {
+	return finding.Join(host.Check(host.Needs{DataDir: m.paths.Data}))
+}
+
+// followAddresses begins a new run when the machine is renumbered, since nearly
+// every component has the address in its configuration. Pods keep running.
+func (m *member) followAddresses(ctx context.Context) {
+	for changes, open := host.WatchAddresses(ctx), true; open; _, open = <-changes {
+		if now := m.currentAddresses(); !slices.Equal(now, m.self.Addresses) {
+			m.log.Info(fmt.Sprintf("this machine's address has changed from %v to %v", m.self.Addresses, now))
+			m.end(errRestart)
+			return
+		}
+	}
+}
+
+// announce waits until the node can do its work, and says what to type next.
+func (m *member) announce(ctx context.Context, own *server) {
+	if _, err := m.keeper.Routes.Await(ctx, func(routes []link.Route) bool { return len(routes) > 0 }); err != nil {
+		return
+	}
+	if own != nil {
+		if _, err := own.running.Await(ctx, latest.True); err != nil {
+			return
+		}
+	}
+	if !m.self.NoPods && !m.awaitNodeReady(ctx) {
+		return
+	}
+	m.ready.Set(true)
+	m.progress(m.self.Name + " is ready")
+	if own != nil {
+		m.log.Info("next:", "commands", block("    muster kubectl get nodes                  # or: export KUBECONFIG="+finding.Printable(m.config.WriteKubeconfig)+
+			"\n    muster token create --print-join-command  # to add a machine\n"))
+	}
+}

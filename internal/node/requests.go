@@ -1,0 +1,137 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"muster/internal/address"
+	"muster/internal/clock"
+	"muster/internal/finding"
+	"muster/internal/kube"
+	"muster/internal/link"
+	"muster/internal/roster"
+	"muster/internal/wire"
+)
+
+// What members and servers ask of one another within a session.
+const (
+	typeSign   = "sign"
+	typeReport = "report"
+	typeOnline = "online"
+	typeProbe  = "probe"
+)
+
+// mostFindings bounds what one member reports.
+const mostFindings = 24
+
+type reportRequest struct {
+	Findings []*finding.Finding `json:"findings"`
+}
+
+type reportReply struct {
+	Time time.Time `json:"time"`
+}
+
+type memberList struct {
+	IDs []string `json:"ids"`
+}
+
+// memberRequests is all that the member can ask of this server. None of it takes
+// an identity from the request: the session has settled who is asking.
+func (s *server) memberRequests(id string) wire.Router {
+	return wire.Router{
+		typeSign: wire.Unary(func(ctx context.Context, requests kube.Requests) (kube.Certificates, error) {
+			return s.sign(ctx, id, requests)
+		}),
+		typeReport: wire.Unary(func(_ context.Context, request reportRequest) (reportReply, error) {
+			s.presence.SetFindings(id, slices.DeleteFunc(request.Findings[:min(len(request.Findings), mostFindings)], func(f *finding.Finding) bool { return f == nil }))
+			return reportReply{clock.Now()}, nil
+		}),
+		typeOnline: wire.Unary(func(context.Context, wire.None) (memberList, error) {
+			return memberList{s.online()}, nil
+		}),
+	}
+}
+
+// online returns the IDs of the members that are attached to this server, by name.
+func (s *server) online() (ids []string) {
+	for _, member := range s.roster.Latest.Get().In(roster.Active) {
+		if s.presence.Session(member.ID) != nil {
+			ids = append(ids, member.ID)
+		}
+	}
+	return ids
+}
+
+// sign waits until the API server would honour the certificates, and until the
+// Node and pods of the name's last holder are gone.
+func (s *server) sign(ctx context.Context, id string, requests kube.Requests) (kube.Certificates, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	attached := s.roster.Latest.Get().Revision
+	members, err := s.gated.Await(ctx, func(members *roster.State) bool {
+		if members == nil || members.Revision < attached {
+			return false
+		}
+		member := members.Members[id]
+		return member != nil && member.Phase == roster.Active && members.Uncleaned(member.Name) == nil
+	})
+	if err != nil {
+		return nil, errors.New("the Node and pods of this name's last holder are still being deleted")
+	}
+	return kube.Sign(s.secrets, members.Members[id].Peer, members.Cluster.Settings, kube.NodeCredentials, requests, clock.Now())
+}
+
+func (s *server) serveEgress(ctx context.Context) error {
+	listener, err := listenUnix(ctx, kube.EgressSocket(s.paths))
+	if err != nil {
+		return err
+	}
+	s.tasks.Go(func() { link.ServeEgress(ctx, listener, s.connect) })
+	return nil
+}
+
+// connect takes the API server to a kubelet, a pod or a node through that node's
+// tunnel. Anything else, such as an ExternalName Service, is dialled from here.
+func (s *server) connect(ctx context.Context, target address.Endpoint) (net.Conn, error) {
+	member, to := tunnelTo(s.roster.Latest.Get(), target, func(id string) bool { return s.presence.Session(id) != nil })
+	if member == nil {
+		return (&net.Dialer{}).DialContext(ctx, "tcp", target.String())
+	}
+	session := s.presence.Session(member.ID)
+	if session == nil {
+		return nil, offline(member, s.presence.LastSeen(member.ID))
+	}
+	return session.Dial(ctx, to)
+}
+
+// tunnelTo finds the member behind a target, and the address that it is to dial.
+func tunnelTo(members *roster.State, target address.Endpoint, attached func(id string) bool) (*roster.Member, netip.AddrPort) {
+	addr, isAddress := target.Addr()
+	if !isAddress {
+		if target.Port() != kube.KubeletPort {
+			return nil, netip.AddrPort{}
+		}
+		return members.Named(target.Host(), roster.Active), kubeletAddress
+	}
+	var found *roster.Member
+	for _, member := range members.Members {
+		hosts := slices.Contains(member.Addresses, addr) || slices.ContainsFunc(member.PodCIDRs, func(pods netip.Prefix) bool { return pods.Contains(addr) })
+		// An address can be on record twice, as when DHCP has passed it on. The longest-standing live holder gets it.
+		if member.Phase == roster.Active && hosts &&
+			(found == nil || (attached(member.ID) && (!attached(found.ID) || member.Joined.Before(found.Joined)))) {
+			found = member
+		}
+	}
+	return found, netip.AddrPortFrom(addr, target.Port())
+}
+
+func offline(member *roster.Member, lastSeen string) *finding.Finding {
+	return finding.New(finding.NodeOffline, "%q is not connected to this server", member.Name).
+		With("address", "%s", member.Addresses[0]).With("last seen", "%s", lastSeen).
+		WithFix("start Muster on it, and ask it for its status; if the machine is gone for good, run %s", finding.Command("muster", "node", "remove", member.Name))
+}
