@@ -5,11 +5,13 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"time"
 
 	"muster/internal/clock"
 	"muster/internal/finding"
 	"muster/internal/host"
 	"muster/internal/kube"
+	"muster/internal/latest"
 	"muster/internal/link"
 	"muster/internal/pki"
 	"muster/internal/podnet"
@@ -53,7 +55,10 @@ func prepare(ctx context.Context, options *Options) (*plan, state.Lock, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := cmp.Or(p.check(), finding.Join(finding.Errors(p.checkHost(true)))); err != nil {
+	if err := p.check(); err != nil {
+		return nil, nil, err
+	}
+	if err := p.awaitHost(ctx); err != nil {
 		return nil, nil, err
 	}
 	lock, err = paths.Create()
@@ -109,7 +114,7 @@ func (p *plan) checkToken() error {
 			WithFix("on a server, run %s; then add --token TOKEN here", finding.Command("muster", "token", "create", "--role", string(p.role)))
 	}
 	if len(p.endpoints()) == 0 {
-		return finding.New(finding.ConfigInvalid, "the token is not a generated one, so it counts as a shared secret, and those hold no address").
+		return finding.New(finding.TokenMalformed, "this is not a generated token; as a shared secret, it needs a server's address too").
 			WithFix("add --server ADDRESS; or, if this was meant to be a generated token, copy it again")
 	}
 	return nil
@@ -151,6 +156,23 @@ func (p *plan) checkMembership() error {
 			WithFix("start it as %s; to change its role, enrol it afresh with a token for the other", self.Role.WithArticle())
 	}
 	return membership.Cluster.Settings.Conflict(p.givenSettings())
+}
+
+// orphanGrace is how long the children of a killed run may take to die and let go of their ports.
+const orphanGrace = 5 * time.Second
+
+// awaitHost returns the errors of checkHost.
+func (p *plan) awaitHost(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, orphanGrace)
+	defer cancel()
+	// Only a run that was killed leaves its socket behind.
+	killed := state.Exists(p.paths.ControlSocket())
+	for {
+		err := finding.Join(finding.Errors(p.checkHost(true)))
+		if !killed || !finding.Is(err, finding.PortInUse) || !latest.Sleep(ctx, pollInterval) {
+			return err
+		}
+	}
 }
 
 // checkHost asks whether the machine can run this node. A node that is running holds its own ports.
