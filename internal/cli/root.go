@@ -84,6 +84,14 @@ func newRoot() *cobra.Command {
 		}
 	}
 	root.AddCommand(versionCommand(), completionCommand())
+	root.SetHelpCommand(&cobra.Command{
+		Use: "help [COMMAND]", Short: "Explain a command", Example: "  muster help token create",
+		RunE: func(_ *cobra.Command, words []string) error {
+			topic, rest, _ := root.Find(words)
+			topic.InitDefaultHelpFlag()
+			return chooseSubcommand(topic, rest)
+		},
+	})
 	makeStrict(root)
 	return root
 }

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"time"
 
 	"muster/internal/clock"
@@ -38,13 +39,17 @@ type Bundle struct {
 var secretShapes = regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|$)` +
 	`|muster\d+-[a-z]+-[a-z2-7]{16,}(-[0-9a-f]+)?` + // generated tokens
 	`|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*` + // service-account tokens
-	`|[^\s/:@"]+:[^\s/@"]+@(?:[\w-]+\.|[\w-]+:\d|\[)`) // passwords in URLs
+	`|//[^\s/@"]+@`) // passwords in URLs
 
 func (b Bundle) scrub(data []byte) []byte {
 	const struck = "[removed]"
 	for _, secret := range b.Secrets {
-		if secret != "" {
-			data = bytes.ReplaceAll(data, []byte(secret), []byte(struck))
+		if secret == "" {
+			continue
+		}
+		inJSON, _ := json.Marshal(secret)
+		for _, quoted := range []string{string(inJSON), strconv.Quote(secret), `"` + secret + `"`} {
+			data = bytes.ReplaceAll(data, []byte(quoted[1:len(quoted)-1]), []byte(struck))
 		}
 	}
 	return secretShapes.ReplaceAll(data, []byte(struck))

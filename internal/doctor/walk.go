@@ -74,42 +74,38 @@ func WalkJoin(ctx context.Context, client join.Client, enrolment join.Enrolment,
 	client.Dialer.Passed = func(stage dial.Stage, detail string) { note(string(stage), detail) }
 	apply := enrolment.Apply
 	var application roster.Application
+	var applyErr error
 	enrolment.Save = nil
-	enrolment.Apply = func(source netip.Addr) (_ roster.Application, err error) {
-		application, err = apply(source)
-		return application, err
+	enrolment.Apply = func(source netip.Addr) (roster.Application, error) {
+		application, applyErr = apply(source)
+		return application, applyErr
 	}
 	hello, err := client.Enrol(ctx, enrolment)
 
 	mu.Lock()
 	defer mu.Unlock()
-	reached := slices.IndexFunc(stages, func(stage step) bool { return details[stage.name] == "" })
-	details["clock"] = fmt.Sprintf("within %s of the server's", clock.Now().Sub(hello.Time).Abs().Truncate(time.Second)+time.Second)
-	details["version"] = fmt.Sprintf("Kubernetes %s here, %s on the server", client.Kubernetes, hello.Kubernetes)
-	details["token"] = "admits " + application.Role.WithArticle()
-	details["node-name"] = fmt.Sprintf("this machine may be %q", application.Name)
-	details["ranges"] = fmt.Sprintf("%v fits, and a pod range is free", application.Addresses)
-	return conclude(details, reached, err, host)
+	failed := slices.IndexFunc(stages, func(stage step) bool { return finding.Is(err, stage.codes...) })
+	// The server checks in order, so its refusal vouches for the stages before. Nothing else does.
+	if asked := applyErr == nil && !hello.Time.IsZero(); asked && (err == nil || failed >= 0) {
+		details["clock"] = fmt.Sprintf("within %s of the server's", clock.Now().Sub(hello.Time).Abs().Truncate(time.Second)+time.Second)
+		details["version"] = fmt.Sprintf("Kubernetes %s here, %s on the server", client.Kubernetes, hello.Kubernetes)
+		details["token"] = "admits " + application.Role.WithArticle()
+		details["node-name"] = fmt.Sprintf("this machine may be %q", application.Name)
+		details["ranges"] = fmt.Sprintf("%v fits, and a pod range is free", application.Addresses)
+	}
+	return conclude(details, failed, err, host)
 }
 
-// conclude marks the stages. An error that belongs to none fails the first that is not known to have passed.
-func conclude(details map[string]string, reached int, err error, host []*finding.Finding) Walk {
+// conclude marks the stages. details has those that passed, if they come before
+// failed, which is negative if no stage owns the error.
+func conclude(details map[string]string, failed int, err error, host []*finding.Finding) Walk {
 	walk := Walk{Findings: append(finding.All(err), host...)}
-	failed := len(stages)
-	if err != nil {
-		failed = reached
-		for i, stage := range stages {
-			if finding.Is(err, stage.codes...) {
-				failed = i
-			}
-		}
-	}
 	for i, stage := range stages {
-		switch {
-		case i < failed:
-			walk.Stages = append(walk.Stages, Stage{stage.name, Passed, details[stage.name]})
+		switch detail := details[stage.name]; {
 		case i == failed:
 			walk.Stages = append(walk.Stages, Stage{stage.name, Failed, string(finding.From(err).Code)})
+		case detail != "" && (failed < 0 || i < failed):
+			walk.Stages = append(walk.Stages, Stage{stage.name, Passed, detail})
 		default:
 			walk.Stages = append(walk.Stages, Stage{Name: stage.name, Result: NotReached})
 		}

@@ -139,7 +139,7 @@ var Catalog = []Declaration{
 	},
 	{
 		Code: TokenMalformed, Kind: "Token", Severity: Error,
-		Meaning: "The token is missing, mistyped or cut short. A generated token carries a checksum, so damage is never taken for a shared secret.",
+		Meaning: "The token is missing, mistyped or cut short. A generated token carries a checksum, so damage is never taken for a shared secret; a shared secret that resembles a piece of one is refused too, and must be chosen anew.",
 		Fix:     "copy the whole token again, or make one on a server with `muster token create`",
 	},
 	{

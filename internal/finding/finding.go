@@ -4,7 +4,6 @@ package finding
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -43,7 +42,7 @@ func New(code Code, format string, args ...any) *Finding {
 	return &Finding{
 		Code:     code,
 		Severity: declared.Severity,
-		Summary:  fmt.Sprintf(format, args...),
+		Summary:  sprintf(format, args...),
 		Evidence: []Fact{},
 		Fix:      declared.Fix,
 	}
@@ -52,7 +51,7 @@ func New(code Code, format string, args ...any) *Finding {
 // With adds a line of evidence.
 func (f *Finding) With(label, format string, args ...any) *Finding {
 	changed := *f
-	changed.Evidence = append(slices.Clip(f.Evidence), Fact{label, fmt.Sprintf(format, args...)})
+	changed.Evidence = append(slices.Clip(f.Evidence), Fact{label, sprintf(format, args...)})
 	return &changed
 }
 
@@ -60,7 +59,7 @@ func (f *Finding) With(label, format string, args ...any) *Finding {
 // it with Command.
 func (f *Finding) WithFix(format string, args ...any) *Finding {
 	changed := *f
-	changed.Fix = fmt.Sprintf(format, args...)
+	changed.Fix = sprintf(format, args...)
 	return &changed
 }
 

@@ -2,6 +2,7 @@ package finding
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -27,6 +28,15 @@ func (f *Finding) Text() string {
 	line("fix", f.Fix)
 	return out.String()
 }
+
+// tokenShape matches a generated token, or its start.
+var tokenShape = regexp.MustCompile(`(?i)(muster\d+-(?:agent|server)-)[a-z0-9-]+`)
+
+// WithoutTokens strikes generated tokens out of text. People paste them in the
+// wrong place, and a message that quotes the mistake must not give them away.
+func WithoutTokens(text string) string { return tokenShape.ReplaceAllString(text, "${1}…") }
+
+func sprintf(format string, args ...any) string { return WithoutTokens(fmt.Sprintf(format, args...)) }
 
 // Printable escapes what a terminal would obey rather than show. Names and
 // messages come from machines that nobody has trusted yet.

@@ -1,10 +1,12 @@
 package join
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"muster/internal/address"
@@ -46,6 +48,8 @@ type conversation struct {
 	wire.Conn
 	server *link.ServerConn
 	hello  ServerHello
+	// verified is set once the server is known to be of the wanted cluster.
+	verified bool
 }
 
 func (c Client) passed(stage dial.Stage, detail string) {
@@ -63,10 +67,11 @@ func (c Client) greet(ctx context.Context, endpoint address.Endpoint, trust *Tru
 	c.passed(StageTLS, "a Muster server answers")
 	_ = server.SetDeadline(time.Now().Add(conversationTimeout))
 	talk := &conversation{Conn: wire.Conn{Conn: server, Limit: wire.RequestLimit}, server: server}
+	talk.verified = trust != nil && server.Stamp.Pin == trust.Stamp.Pin
 	hello := nodeHello{Protocols: []int{Protocol}, Muster: version.Muster, Kubernetes: c.Kubernetes, Time: clock.Now()}
 	err = talk.ask(ctx, typeHello, hello, &talk.hello)
 	// A stranger's words count for nothing, its refusals included.
-	if trust != nil && server.Stamp.Pin != trust.Stamp.Pin {
+	if trust != nil && !talk.verified {
 		_ = talk.Send(typeAbandon, abandonRequest{trust.Stamp.ClusterID})
 		err = trust.Mismatch(endpoint, server.Stamp)
 	}
@@ -82,12 +87,24 @@ func (c Client) greet(ctx context.Context, endpoint address.Endpoint, trust *Tru
 func (t *conversation) ask(ctx context.Context, messageType string, request, reply any) error {
 	err := t.Call(ctx, messageType, request, reply)
 	if refusal, ok := errors.AsType[*finding.Finding](err); ok {
+		if !t.verified {
+			refusal = defused(refusal)
+		}
 		return refusal.SeenBy("the server at " + t.server.Endpoint.String())
 	}
 	if err != nil {
 		return finding.New(finding.Unknown, "the connection to %s broke during %q", t.server.Endpoint, messageType).With("error", "%v", err)
 	}
 	return nil
+}
+
+// defused keeps, of a refusal from a server that has proved nothing, only what
+// a real one could have said by then. The fix is always this build's own.
+func defused(refusal *finding.Finding) *finding.Finding {
+	if !finding.Is(refusal, finding.VersionSkew, finding.ClockSkew, finding.RateLimited, finding.QuorumLost, finding.ProtocolError) {
+		return finding.New(finding.ProtocolError, "a server that has not proved itself sent a refusal that no Muster sends at this point")
+	}
+	return finding.New(refusal.Code, "%.200s", strings.ReplaceAll(refusal.Summary, "`", "'"))
 }
 
 // greetAny tries the endpoints at once, and returns the first conversation with
@@ -223,17 +240,29 @@ func (t *conversation) prove(ctx context.Context, secret string, application ros
 	}
 	var reply proveReply
 	if err := t.ask(ctx, typeProve, request, &reply); err != nil {
-		return err
+		return t.inOwnWords(err, application.Kubernetes)
 	}
 	var proof proofRequest
 	for i, exchange := range exchanges {
 		if proof.Proofs[i], err = exchange.Finish(reply.Responses[i]); err == nil {
+			t.verified = true
 			return t.ask(ctx, typeProof, proof, nil)
 		}
 	}
 	// The empty proof is for the server's record. Whatever it answers, it has not proved itself.
 	_ = t.ask(ctx, typeProof, proofRequest{}, nil)
 	return wrongSecret(application.Role).With("server", "%s, %s", t.server.Endpoint, t.server.Stamp)
+}
+
+// inOwnWords restores the detail that defused drops, where the hello lets this end work it out for itself.
+func (t *conversation) inOwnWords(refusal error, kubernetes string) error {
+	switch {
+	case finding.Is(refusal, finding.ClockSkew):
+		return cmp.Or(clock.Skew("this machine", clock.Now(), "the server", t.hello.Time), refusal)
+	case finding.Is(refusal, finding.VersionSkew):
+		return cmp.Or(version.Skew(kubernetes, clip(t.hello.Kubernetes)), refusal)
+	}
+	return refusal
 }
 
 func wrongSecret(role roster.Role) *finding.Finding {

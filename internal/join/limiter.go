@@ -12,7 +12,9 @@ import (
 const (
 	failureBurst    = 20
 	failureInterval = time.Second
-	trackedSources  = 4096
+	// networkAllowance is how many sources' worth of guesses an IPv6 /64 has.
+	networkAllowance = 8
+	trackedSources   = 4096
 )
 
 // limiter counts failures by source. Guesses at a shared secret are counted
@@ -36,7 +38,20 @@ func (l *limiter) allow(source netip.Addr) bool {
 // reserveGuess counts a guess in advance. A right one is refunded.
 func (l *limiter) reserveGuess(source netip.Addr) (refund func(), allowed bool) {
 	guesses := account{source, true}
-	return func() { l.charge(guesses, -failureInterval, time.Now()) }, l.charge(guesses, failureInterval, time.Now())
+	if !l.charge(guesses, failureInterval, time.Now()) {
+		return nil, false
+	}
+	// One IPv6 machine can use any address of its /64, which it shares with its whole LAN.
+	network, share := account{netip.PrefixFrom(source, 64).Masked().Addr(), true}, failureInterval/networkAllowance
+	if source.Is6() && !l.charge(network, share, time.Now()) {
+		return nil, false
+	}
+	return func() {
+		l.charge(guesses, -failureInterval, time.Now())
+		if source.Is6() {
+			l.charge(network, -share, time.Now())
+		}
+	}, true
 }
 
 func (l *limiter) charge(who account, cost time.Duration, now time.Time) bool {

@@ -47,7 +47,11 @@ func (d *Door) Serve(ctx context.Context, listener net.Listener) {
 		conn := raw.(*net.TCPConn)
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		leaveLobby := d.strangers.enter(AddrOf(conn.RemoteAddr()), func() { cancel(); _ = conn.Close() })
+		leaveLobby := d.strangers.enter(AddrOf(conn.RemoteAddr()), func() {
+			// Close could wait for the handler, and this runs with the lobby locked.
+			cancel()
+			go func() { _ = conn.Close() }()
+		})
 		defer leaveLobby()
 
 		_ = conn.SetDeadline(time.Now().Add(helloTimeout))

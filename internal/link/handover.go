@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"syscall"
+	"time"
 )
 
 // Handover is the pair of descriptors through which the API server gets its
@@ -18,6 +19,8 @@ type Handover struct {
 	Files []*os.File
 
 	door *net.UnixConn
+	// turn is a mutex that a context can give up on. Its holder owns the door's deadline.
+	turn chan struct{}
 }
 
 // NewHandover opens the descriptors.
@@ -41,7 +44,7 @@ func NewHandover() (*Handover, error) {
 	if err != nil {
 		return nil, errors.Join(err, listenerFile.Close(), theirs.Close())
 	}
-	return &Handover{listener.Addr().(*net.TCPAddr).AddrPort(), []*os.File{listenerFile, theirs}, door.(*net.UnixConn)}, nil
+	return &Handover{listener.Addr().(*net.TCPAddr).AddrPort(), []*os.File{listenerFile, theirs}, door.(*net.UnixConn), make(chan struct{}, 1)}, nil
 }
 
 // Pass gives the API server its own copy of the socket. The caller still closes conn.
@@ -50,8 +53,24 @@ func (h *Handover) Pass(ctx context.Context, conn *net.TCPConn) error {
 	if err != nil {
 		return err
 	}
-	deadline, _ := ctx.Deadline()
-	_ = h.door.SetWriteDeadline(deadline)
+	select {
+	case h.turn <- struct{}{}:
+		defer func() { <-h.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	// The write blocks while the API server's queue is full.
+	_ = h.door.SetWriteDeadline(time.Time{})
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		_ = h.door.SetWriteDeadline(time.Unix(1, 0))
+		close(interrupted)
+	})
+	defer func() {
+		if !stop() {
+			<-interrupted
+		}
+	}()
 	var sendErr error
 	err = raw.Control(func(fd uintptr) {
 		_, _, sendErr = h.door.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(fd)), nil)

@@ -24,6 +24,9 @@ var notNameCharacters = regexp.MustCompile(`[^a-z0-9]+`)
 // CheckName returns a name-invalid finding, with a name that would do.
 func CheckName(name string) error {
 	_, notAnAddress := netip.ParseAddr(name)
+	if finding.WithoutTokens(name) != name {
+		return finding.New(finding.NameInvalid, "the node's name looks like a token").WithFix("give the token to --token, and a name to --node-name")
+	}
 	if len(name) <= maxNameLength && len(validation.IsDNS1123Subdomain(name)) == 0 && notAnAddress != nil {
 		return nil
 	}

@@ -20,6 +20,9 @@ func WriteFile(path string, data []byte) error { return WriteFileMode(path, data
 
 // WriteFileMode is WriteFile with other permissions.
 func WriteFileMode(path string, data []byte, mode fs.FileMode) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return finding.New(finding.ConfigInvalid, "%s exists, and is not a regular file", path).WithFix("name a regular file, or move that away")
+	}
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return os.Chmod(path, mode)
 	}

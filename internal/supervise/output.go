@@ -48,6 +48,16 @@ func (o *output) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
+// EndLine finishes a line that the process left open.
+func (o *output) EndLine() {
+	o.mu.Lock()
+	open := len(o.line) > 0
+	o.mu.Unlock()
+	if open {
+		_, _ = o.Write([]byte("\n"))
+	}
+}
+
 func (o *output) LastLine() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()

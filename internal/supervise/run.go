@@ -101,6 +101,7 @@ func (c *Child) runOnce(ctx context.Context, output *output) (steady bool, err e
 	go func() { becameSteady <- c.watch(running, output) }()
 	err = cmp.Or(cmd.Wait(), errors.New("exit status 0"))
 	exited()
+	output.EndLine()
 	return <-becameSteady, err
 }
 
