@@ -1,0 +1,122 @@
+package roster_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"testing"
+
+	"muster/internal/finding"
+	"muster/internal/roster"
+	"muster/internal/roster/rostertest"
+	"muster/internal/testkit"
+)
+
+func addToken(id string) func(*roster.State) error {
+	return func(s *roster.State) error { return s.AddToken(roster.Token{ID: id}) }
+}
+
+func TestTokenUsesAreExactWhenServersRace(t *testing.T) {
+	const servers, machines, uses = 3, 40, 7
+	w := newWorld()
+	w.Tokens["t"] = &roster.Token{ID: "t", MaxUses: uses}
+	for i := range machines {
+		w.online[id(fmt.Sprint(i))] = true
+	}
+	_, backend := rostertest.Stored(w.State)
+	var stores [servers]*roster.Store
+	for i := range stores {
+		stores[i] = roster.NewStore(backend)
+	}
+	outcomes := make([]error, machines)
+	var racing sync.WaitGroup
+	for i := range machines {
+		racing.Go(func() {
+			name := fmt.Sprint(i)
+			outcomes[i] = stores[i%servers].Update(t.Context(), func(s *roster.State) error {
+				// Yielding lets another server commit in between, even on one core.
+				runtime.Gosched()
+				return testkit.Err(s.Reserve(key(name), "t", rostertest.Agent(name), w.now, w.online))
+			})
+			if outcomes[i] == nil {
+				outcomes[i] = stores[(i+1)%servers].Update(t.Context(), func(s *roster.State) error {
+					return testkit.Err(s.Confirm(key(name), w.now, w.online))
+				})
+			}
+		})
+	}
+	racing.Wait()
+	refusals := finding.All(errors.Join(outcomes...))
+	testkit.Equal(t, len(refusals), machines-uses)
+	for _, refusal := range refusals {
+		testkit.Code(t, refusal, finding.TokenUsedUp)
+	}
+	final := testkit.Must(stores[0].Current(t.Context()))
+	testkit.Equal(t, final.Tokens["t"].Uses, uses)
+	testkit.Equal(t, len(final.In(roster.Active)), uses+1)
+}
+
+func TestChangeRunsAgainAfterAnotherServersCommit(t *testing.T) {
+	store, backend := rostertest.Stored(newWorld().State)
+	var sawTheirs []bool
+	testkit.OK(t, store.Update(t.Context(), func(s *roster.State) error {
+		if sawTheirs = append(sawTheirs, s.Tokens["theirs"] != nil); len(sawTheirs) == 1 {
+			testkit.OK(t, roster.NewStore(backend).Update(t.Context(), addToken("theirs")))
+		}
+		return addToken("ours")(s)
+	}))
+	testkit.Equal(t, sawTheirs, []bool{false, true})
+	testkit.Equal(t, len(store.Latest.Get().Tokens), 3)
+}
+
+func TestFailedAndEmptyChangesWriteNothing(t *testing.T) {
+	store, backend := rostertest.Stored(newWorld().State)
+	before := store.Latest.Get()
+	testkit.Code(t, store.Update(t.Context(), func(s *roster.State) error {
+		clear(s.Members)
+		return s.RevokeToken("absent", rostertest.Epoch)
+	}), finding.NotFound)
+	testkit.OK(t, store.Update(t.Context(), func(s *roster.State) error {
+		s.Edit(id(founder), func(*roster.Member) {})
+		s.Adjust(roster.Settings{})
+		return nil
+	}))
+	testkit.Equal(t, testkit.Must(backend.Revision(t.Context())), before.Revision)
+	testkit.Equal(t, len(store.Latest.Get().Members), 1)
+}
+
+func TestCatchingUpKeepsThePointersOfUnchangedRecords(t *testing.T) {
+	store, backend := rostertest.Stored(newWorld().State)
+	before := store.Latest.Get()
+	testkit.OK(t, roster.NewStore(backend).Update(t.Context(), func(s *roster.State) error {
+		delete(s.Tokens, openToken)
+		return nil
+	}))
+	after := testkit.Must(store.Current(t.Context()))
+	testkit.Equal(t, len(after.Tokens), 0)
+	if after.Cluster != before.Cluster || after.Members[id(founder)] != before.Members[id(founder)] {
+		t.Error("watchers would be sent records that have not changed")
+	}
+}
+
+func TestOutageIsQuorumLostAndPasses(t *testing.T) {
+	store, backend := rostertest.Stored(newWorld().State)
+	backend.SetOutage(errors.New("no leader"))
+	testkit.Code(t, store.Update(t.Context(), addToken("t")), finding.QuorumLost)
+	testkit.Code(t, testkit.Err(store.Current(t.Context())), finding.QuorumLost)
+	testkit.Equal(t, len(store.Latest.Get().Members), 1)
+	backend.SetOutage(nil)
+	testkit.OK(t, store.Update(t.Context(), addToken("t")))
+}
+
+func TestSlowTransactionHoldsUpNoReaderAndNoImpatientWriter(t *testing.T) {
+	store, _ := rostertest.Stored(newWorld().State)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	testkit.OK(t, store.Update(t.Context(), func(*roster.State) error {
+		testkit.Code(t, store.Update(ended, addToken("t")), finding.QuorumLost)
+		return testkit.Err(store.Current(testkit.Context(t)))
+	}))
+}
