@@ -12,7 +12,7 @@ func (n Network) conflist(mtu int) object {
 	}
 	return object{
 		"cniVersion": "1.0.0",
-		"name":       "muster",
+		"name":       networkName,
 		"plugins": []object{
 			{
 				"type":        "bridge",

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Remove deletes the links and nftables tables of the pod network; its routes go
+// Remove deletes the pod network's links, namespaces and tables; its routes go
 // with the links. Stop Muster and its pods first. On a host where Muster has set
 // nothing up it does nothing, so another Kubernetes keeps its kube-proxy tables.
 // Sysctls stay, as other programs may have come to rely on them.
@@ -35,7 +35,7 @@ func Remove() error {
 	if err := removeTables(bridge != nil, podCIDRs); err != nil {
 		return err
 	}
-	var errs []error
+	errs := []error{removeSandboxes()}
 	for _, link := range links {
 		name := link.Attrs().Name
 		isPod := bridge != nil && link.Type() == "veth" && link.Attrs().MasterIndex == bridge.Attrs().Index
