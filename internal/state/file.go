@@ -29,12 +29,25 @@ func WriteFileMode(path string, data []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
 	err := os.MkdirAll(dir, 0o700)
 	if err == nil {
-		err = renameio.WriteFile(path, data, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
+		err = replace(path, data, mode)
 	}
 	if err == nil {
 		err = SyncDir(dir)
 	}
 	return ExplainWrite(path, err)
+}
+
+// replace is not renameio.WriteFile, which would keep the old file's permissions.
+func replace(path string, data []byte, mode fs.FileMode) error {
+	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = pending.Cleanup() }()
+	if _, err := pending.Write(data); err != nil {
+		return err
+	}
+	return pending.CloseAtomicallyReplace()
 }
 
 // WriteJSON is WriteFile for a value. JSON is also YAML, so this writes the
