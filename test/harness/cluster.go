@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/finding"
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
 )
@@ -32,9 +33,12 @@ type Cluster struct {
 	// Family may differ from what the test asked for: see Start.
 	Family lab.Family
 
-	t     *testing.T
-	hosts []*Host
-	pods  int
+	t      *testing.T
+	hosts  []*Host
+	pods   int
+	guests int
+	// fixed holds, by test, the codes whose printed fixes have worked.
+	fixed map[*testing.T][]finding.Code
 }
 
 // Start makes a lab with no hosts. MUSTER_TEST_FAMILY overrides the family.
@@ -86,7 +90,7 @@ func Adopt(t *testing.T, name string) *Cluster {
 }
 
 func manage(t *testing.T, l *lab.Lab, family lab.Family) *Cluster {
-	c := &Cluster{Lab: l, Family: family, t: t}
+	c := &Cluster{Lab: l, Family: family, t: t, fixed: map[*testing.T][]finding.Code{}}
 	t.Cleanup(func() {
 		if err := l.Down(); err != nil {
 			t.Errorf("take the lab down: %s", describe(err))

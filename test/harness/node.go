@@ -221,15 +221,15 @@ func (h *Host) WantWell() {
 }
 
 // WantFinding waits until the node's status, or the log of its latest run,
-// shows the code.
-func (h *Host) WantFinding(code finding.Code) (found *finding.Finding) {
+// shows the code in a finding that mentions each of the texts.
+func (h *Host) WantFinding(code finding.Code, mentions ...string) (found *finding.Finding) {
 	h.c.t.Helper()
 	h.await(fmt.Sprintf("%s reports %s", h.Name, code), func(log string) error {
 		status, _ := h.TryStatus() // a node that has exited has only its log
 		shown := append(status.Findings, cluster.LoggedErrors(log)...)
-		i := slices.IndexFunc(shown, func(f *finding.Finding) bool { return f.Code == code })
+		i := slices.IndexFunc(shown, func(f *finding.Finding) bool { return f.Code == code && Mentions(f, mentions...) })
 		if i < 0 {
-			return fmt.Errorf("it reports %v", shown)
+			return fmt.Errorf("none that mentions %q is among:\n%s", mentions, Texts(shown))
 		}
 		found = shown[i]
 		return nil
