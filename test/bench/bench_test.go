@@ -21,6 +21,24 @@ func TestMediansLeaveOutParts(t *testing.T) {
 	}
 }
 
+func TestLimitStandsBesideItsFigure(t *testing.T) {
+	var r results
+	r.add("quick", "s", "muster", 1.5)
+	r.add("slow", "s", "muster", 2.5)
+	r.add("free", "s", "muster", 9)
+	r.setLimit("quick", 2)
+	r.setLimit("slow", 2)
+	want := map[string]map[string]float64{"quick": {"muster": 1.5, "limit": 2}, "slow": {"muster": 2.5, "limit": 2}, "free": {"muster": 9}}
+	if got := r.medians(); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	for i, want := range []string{"2 ✓", "2 ✗", "-"} {
+		if got := r[i].verdict(); got != want {
+			t.Errorf("%s: got %q, want %q", r[i].figure, got, want)
+		}
+	}
+}
+
 func FuzzParsePSS(f *testing.F) {
 	f.Add("Rss: 9 kB", uint32(1536))
 	f.Fuzz(func(t *testing.T, junk string, kibibytes uint32) {

@@ -1,5 +1,6 @@
 // Command bench measures Muster on lab hosts. It prints a table, and writes the
-// medians to a JSON file as {"FIGURE": {"SUBJECT": median}}.
+// medians to a JSON file as {"FIGURE": {"SUBJECT": median}}. A figure that has
+// a limit also has the key "limit".
 package main
 
 import (
@@ -7,8 +8,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -19,7 +22,7 @@ import (
 
 type settings struct {
 	binary, archive, output string
-	family                  string
+	family, only            string
 	rounds, memoryRounds    int
 	idle                    time.Duration
 }
@@ -27,18 +30,19 @@ type settings struct {
 // scenario measures some figures of one subject, in a lab of its own.
 type scenario func(context.Context, *round) error
 
-var scenarios = []scenario{smallCluster}
+var scenarios = map[string]scenario{"cluster": smallCluster, "refusals": refusals}
 
 func main() {
 	s := settings{archive: "build/workload.tar"}
 	flag.StringVar(&s.binary, "binary", "bin/muster", "the Muster to measure")
 	flag.StringVar(&s.output, "o", "build/bench.json", "the file for the medians")
 	flag.StringVar(&s.family, "ip-family", "ipv4", "ipv4, ipv6 or dual")
+	flag.StringVar(&s.only, "only", "", "measure just one scenario: cluster or refusals")
 	flag.IntVar(&s.rounds, "rounds", 5, "how many times to measure, at most 100")
 	flag.IntVar(&s.memoryRounds, "memory-rounds", 1, "how many of the rounds go on to idle and measure memory")
 	flag.DurationVar(&s.idle, "idle", 2*time.Minute, "how long a cluster idles before its memory is measured")
 	flag.Parse()
-	if s.rounds < 1 || s.rounds > 100 || s.memoryRounds < 0 || s.idle < 0 || flag.NArg() > 0 {
+	if s.rounds < 1 || s.rounds > 100 || s.memoryRounds < 0 || s.idle < 0 || (s.only != "" && scenarios[s.only] == nil) || flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -57,18 +61,22 @@ func run(ctx context.Context, s settings, subjects []subject) error {
 	if err := errors.Join(lab.Sweep(""), image.Build(s.archive, image.Name)); err != nil {
 		return err
 	}
+	chosen := slices.Sorted(maps.Keys(scenarios))
+	if s.only != "" {
+		chosen = []string{s.only}
+	}
 	var measured results
 	// Subjects take turns, so that a busy spell on the machine touches them alike.
 	for number := range s.rounds {
-		for _, measure := range scenarios {
+		for _, name := range chosen {
 			for _, who := range subjects {
-				fmt.Fprintf(os.Stderr, "round %d of %d: %s\n", number+1, s.rounds, who.name())
+				fmt.Fprintf(os.Stderr, "round %d of %d: %s of %s\n", number+1, s.rounds, name, who.name())
 				l, err := lab.Create(lab.Options{Name: fmt.Sprint("bench-", os.Getpid()), Family: lab.Family(s.family), Binary: s.binary, Transient: true})
 				if err != nil {
 					return err
 				}
 				r := &round{settings: s, number: number, lab: l, subject: who, results: &measured}
-				if err := errors.Join(measure(ctx, r), l.Down()); err != nil {
+				if err := errors.Join(scenarios[name](ctx, r), l.Down()); err != nil {
 					return err
 				}
 			}

@@ -15,6 +15,8 @@ import (
 type series struct {
 	figure, part, unit, subject string
 	samples                     []float64
+	// limit is what the figure is meant to stay under. Zero means none.
+	limit float64
 }
 
 // results keeps series in the order of their first samples.
@@ -31,7 +33,27 @@ func (r *results) addPart(figure, part, unit, subject string, sample float64) {
 			return
 		}
 	}
-	*r = append(*r, &series{figure, part, unit, subject, []float64{sample}})
+	*r = append(*r, &series{figure: figure, part: part, unit: unit, subject: subject, samples: []float64{sample}})
+}
+
+// setLimit gives a limit to a figure that has samples.
+func (r *results) setLimit(figure string, limit float64) {
+	for _, s := range *r {
+		if s.figure == figure {
+			s.limit = limit
+		}
+	}
+}
+
+// verdict shows the limit, and marks a median that is not under it.
+func (s *series) verdict() string {
+	switch {
+	case s.limit == 0:
+		return "-"
+	case median(s.samples) >= s.limit:
+		return fmt.Sprintf("%g ✗", s.limit)
+	}
+	return fmt.Sprintf("%g ✓", s.limit)
 }
 
 func median(samples []float64) float64 {
@@ -40,7 +62,7 @@ func median(samples []float64) float64 {
 }
 
 func (r *results) print(out io.Writer) {
-	rows := [][]string{{"FIGURE", "SUBJECT", "MEDIAN", "MIN", "MAX", "UNIT", "ROUNDS"}}
+	rows := [][]string{{"FIGURE", "SUBJECT", "MEDIAN", "MIN", "MAX", "LIMIT", "UNIT", "ROUNDS"}}
 	number := func(value float64) string { return fmt.Sprintf("%.2f", value) }
 	for _, s := range *r {
 		name := s.figure
@@ -48,7 +70,7 @@ func (r *results) print(out io.Writer) {
 			name = "  " + s.part
 		}
 		rows = append(rows, []string{
-			name, s.subject, number(median(s.samples)), number(slices.Min(s.samples)), number(slices.Max(s.samples)), s.unit, fmt.Sprint(len(s.samples)),
+			name, s.subject, number(median(s.samples)), number(slices.Min(s.samples)), number(slices.Max(s.samples)), s.verdict(), s.unit, fmt.Sprint(len(s.samples)),
 		})
 	}
 	console.Table(out, rows)
@@ -64,6 +86,9 @@ func (r *results) medians() map[string]map[string]float64 {
 			medians[s.figure] = map[string]float64{}
 		}
 		medians[s.figure][s.subject] = math.Round(median(s.samples)*100) / 100
+		if s.limit > 0 {
+			medians[s.figure]["limit"] = s.limit
+		}
 	}
 	return medians
 }

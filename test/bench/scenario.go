@@ -29,31 +29,40 @@ type round struct {
 	results *results
 }
 
-// timed records how long it takes from start until each condition has held in turn.
-func (r *round) timed(ctx context.Context, figure string, host *lab.Host, start func() error, conditions ...func() error) error {
+// elapsed returns how long it takes from start until each condition has held in turn.
+func (r *round) elapsed(ctx context.Context, what string, host *lab.Host, start func() error, conditions ...func() error) (time.Duration, error) {
 	// Writing out the benchmark's own files is not the subject's work.
 	syscall.Sync()
 	began := time.Now()
 	if err := start(); err != nil {
-		return err
+		return 0, err
 	}
 	limit := time.After(waitLimit)
 	for _, condition := range conditions {
 		for err := condition(); err != nil; err = condition() {
-			if err := r.subject.failure(host); err != nil {
-				return err
+			// A node that exits on purpose may have met the condition just before.
+			if failure := r.subject.failure(host); failure != nil && condition() != nil {
+				return 0, failure
 			}
 			select {
 			case <-ctx.Done():
-				return ctx.Err()
+				return 0, ctx.Err()
 			case <-limit:
-				return fmt.Errorf("%s took more than %v: %w", figure, waitLimit, err)
+				return 0, fmt.Errorf("%s took more than %v: %w", what, waitLimit, err)
 			case <-time.After(pollInterval):
 			}
 		}
 	}
-	r.results.add(figure, "s", r.subject.name(), time.Since(began).Seconds())
-	return nil
+	return time.Since(began), nil
+}
+
+// timed records elapsed as a sample of the figure.
+func (r *round) timed(ctx context.Context, figure string, host *lab.Host, start func() error, conditions ...func() error) error {
+	took, err := r.elapsed(ctx, figure, host, start, conditions...)
+	if err == nil {
+		r.results.add(figure, "s", r.subject.name(), took.Seconds())
+	}
+	return err
 }
 
 // smallCluster times a server's first pod and an agent's join, and then weighs both.
