@@ -1,0 +1,48 @@
+package clock_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"muster/internal/clock"
+	"muster/internal/finding"
+	"muster/internal/testkit"
+)
+
+func TestSkew(t *testing.T) {
+	server := time.Date(2026, 3, 2, 14, 0, 0, 0, time.FixedZone("east", 2*60*60))
+	for _, offset := range []time.Duration{0, clock.Tolerance, -clock.Tolerance} {
+		testkit.OK(t, clock.Skew("pi-4", server.Add(offset).UTC(), "s1", server))
+	}
+	for says, node := range map[string]time.Time{
+		"5 minutes ahead of": server.Add(clock.Tolerance + time.Second), "3 hours behind": server.Add(-3 * time.Hour),
+		"56 years behind": time.Unix(0, 0), "years behind": {},
+	} {
+		err := clock.Skew("pi-4", node, "s1", server)
+		testkit.Code(t, err, finding.ClockSkew)
+		testkit.Contains(t, finding.From(err).Text(), says, "2026-03-02 12:00:00 UTC")
+	}
+}
+
+func TestSpan(t *testing.T) {
+	for span, want := range map[time.Duration]string{
+		0: "0 s", 119 * time.Second: "119 s", 2 * time.Minute: "2 minutes", 47 * time.Hour: "47 hours", 400 * 24 * time.Hour: "400 days",
+	} {
+		testkit.Equal(t, clock.Span(span), want)
+	}
+}
+
+func TestNowFollowsTheOffsetFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "offset")
+	t.Setenv(clock.OffsetVariable, path)
+	synctest.Test(t, func(t *testing.T) {
+		testkit.Equal(t, clock.Now(), time.Now().UTC())
+		for text, want := range map[string]time.Duration{"-3h\n": -3 * time.Hour, "nonsense": 0} {
+			testkit.OK(t, os.WriteFile(path, []byte(text), 0o600))
+			testkit.Equal(t, clock.Now(), time.Now().Add(want).UTC())
+		}
+	})
+}

@@ -1,0 +1,153 @@
+package supervise_test
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"muster/internal/finding"
+	"muster/internal/supervise"
+	"muster/internal/testkit"
+)
+
+// bench is a group whose children say on a pipe when they start and stop.
+type bench struct {
+	*supervise.Group
+	pipe     *os.File
+	journal  *bufio.Scanner
+	appeared chan *finding.Finding
+}
+
+func newBench(t *testing.T) *bench {
+	reader, writer, err := os.Pipe()
+	testkit.OK(t, err)
+	b := &bench{pipe: writer, journal: bufio.NewScanner(reader), appeared: make(chan *finding.Finding, 10)}
+	b.Group = &supervise.Group{Log: slog.New(slog.DiscardHandler), LogDir: t.TempDir(), Board: &finding.Board{OnChange: func(f *finding.Finding, appeared bool) {
+		if appeared {
+			b.appeared <- f
+		}
+	}}}
+	t.Cleanup(func() {
+		b.Stop()
+		_, _ = reader.Close(), writer.Close()
+	})
+	return b
+}
+
+func (b *bench) process(name, behaviour string, args ...string) supervise.Process {
+	return supervise.Process{
+		Name: name, Path: testkit.Must(os.Executable()), Args: args, Env: []string{behaviourVariable + "=" + behaviour}, Files: []*os.File{b.pipe},
+	}
+}
+
+func (b *bench) expect(t *testing.T, lines ...string) {
+	t.Helper()
+	for _, line := range lines {
+		b.journal.Scan()
+		testkit.Equal(t, b.journal.Text(), line)
+	}
+}
+
+func TestChildrenStopInReverse(t *testing.T) {
+	b := newBench(t)
+	for _, name := range []string{"etcd", "api", "kubelet"} {
+		b.Start(b.process(name, "serve", "--flag"))
+		b.expect(t, "started "+name+" --flag")
+	}
+	testkit.HasJSON(t, testkit.JSON(b.Statuses()), `[{"name": "etcd", "restarts": 0}, {"name": "api"}, {"name": "kubelet"}]`)
+	b.Stop()
+	b.expect(t, "stopped kubelet", "stopped api", "stopped etcd")
+	testkit.Equal(t, len(b.Statuses()), 0)
+}
+
+func TestChildIsReadyOnceItsProbeSaysSo(t *testing.T) {
+	b, verdicts := newBench(t), make(chan error)
+	process := b.process("api", "serve")
+	process.Ready = func(context.Context) error { return <-verdicts }
+	child := b.Start(process)
+	verdicts <- errors.New("not yet")
+	verdicts <- errors.New("not yet")
+	testkit.Equal(t, child.State.Get().Ready, false)
+	close(verdicts)
+	testkit.OK(t, child.Ready(testkit.Context(t)))
+}
+
+func TestKilledChildComesBackWithNoFinding(t *testing.T) {
+	b := newBench(t)
+	child := b.Start(b.process("etcd", "serve"))
+	b.expect(t, "started etcd")
+	first := testkit.Await(t, &child.State, func(s supervise.Status) bool { return s.Ready })
+	testkit.OK(t, syscall.Kill(first.PID, syscall.SIGKILL))
+	b.expect(t, "started etcd")
+	testkit.Equal(t, testkit.Await(t, &child.State, func(s supervise.Status) bool { return s.Ready && s.PID != first.PID }).Restarts, 1)
+	testkit.Equal(t, len(b.appeared), 0)
+}
+
+func TestChildInheritsOnlyPATH(t *testing.T) {
+	t.Setenv("MUSTER_TOKEN", "rack/42")
+	t.Setenv("PATH", "/somewhere")
+	b := newBench(t)
+	b.Start(b.process("kubelet", "serve"))
+	b.expect(t, "started kubelet")
+	b.Stop()
+	environment := testkit.Must(os.ReadFile(filepath.Join(b.LogDir, "kubelet.log")))
+	testkit.Equal(t, strings.Fields(string(environment))[:2], []string{"PATH=/somewhere:/usr/sbin:/sbin", behaviourVariable + "=serve"})
+	testkit.Omits(t, string(environment), "rack/42")
+}
+
+func TestCrashLoopIsAFindingWithTheLastWords(t *testing.T) {
+	for name, c := range map[string]struct{ output, lastWords string }{
+		"the last line":  {"first\nbad flag\n\n", "bad flag"},
+		"with no ending": {"first\nbad flag", "bad flag"},
+		"a long one":     {strings.Repeat("x", 5000) + "\n", strings.Repeat("x", 1024)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b := newBench(t)
+			b.Start(b.process("etcd", "crash", c.output))
+			f := testkit.Receive(t, b.appeared)
+			testkit.Code(t, f, finding.ComponentFailing)
+			testkit.Contains(t, f.Text(), "exit status 3", " "+c.lastWords+"\n", filepath.Join(b.LogDir, "etcd.log"))
+			b.Stop()
+			testkit.Equal(t, len(b.Board.Current()), 0)
+		})
+	}
+}
+
+func TestBackoffDoublesUpToTenSeconds(t *testing.T) {
+	b := newBench(t)
+	synctest.Test(t, func(t *testing.T) {
+		starts := make(chan time.Time)
+		child := b.Start(supervise.Process{Name: "etcd", Prepare: func(ctx context.Context) error {
+			select {
+			case starts <- time.Now():
+			case <-ctx.Done():
+			}
+			return finding.New(finding.DiskFull, "no room")
+		}})
+		defer child.Stop()
+		last := <-starts
+		synctest.Wait()
+		// A failure that has a diagnosis is reported at once, and as itself.
+		testkit.Code(t, finding.Join(b.Board.Current()), finding.DiskFull)
+		for failures := range 100 {
+			next := <-starts
+			testkit.Equal(t, next.Sub(last), min(100*time.Millisecond<<min(failures, 7), 10*time.Second))
+			last = next
+		}
+	})
+}
+
+func TestOwnFlagsReplaceDefaults(t *testing.T) {
+	defaults := map[string]string{"v": "0", "port": "1", "address": "a"}
+	testkit.Equal(t, supervise.Flags(defaults, []string{"v=2", "label=a=b", "label=c", "port"}), []string{"--v=2", "--label=a=b", "--label=c", "--port", "--address=a"})
+	testkit.Equal(t, len(defaults), 3)
+}
