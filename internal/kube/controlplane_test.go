@@ -1,0 +1,23 @@
+package kube
+
+import (
+	"os"
+	"testing"
+
+	"muster/internal/roster"
+	"muster/internal/roster/rostertest"
+	"muster/internal/state"
+	"muster/internal/testkit"
+)
+
+// The file is read in another module, so the compiler cannot check its field names.
+func TestGateFile(t *testing.T) {
+	server, joining, gone, goneEarly := newMember("s1", 0), newMember("joining", 1), newMember("gone", 2), newMember("gone-early", 3)
+	server.Role, joining.Phase, gone.Phase, gone.NodeUID, goneEarly.Phase = roster.Server, roster.Reserved, roster.Removed, "its-uid", roster.Removed
+	paths := state.Paths{Run: t.TempDir()}
+	testkit.OK(t, WriteGate(paths, rosterOf(settings, server, joining, gone, goneEarly), rostertest.Presence{}))
+	written := string(testkit.Must(os.ReadFile(gateFile(paths))))
+	testkit.HasJSON(t, written, `{"members": {"`+server.ID+`": true}, "removedNodes": {"its-uid": true}, "undeletable": {"s1": "a reason"}}`, "s1")
+	// An empty UID among the removed would shut out every certificate.
+	testkit.Omits(t, written, joining.ID, gone.ID, `"":`)
+}
