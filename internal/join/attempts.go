@@ -38,6 +38,9 @@ type Attempt struct {
 	DryRun  bool             `json:"dryRun,omitempty"`
 	Outcome Outcome          `json:"outcome"`
 	Finding *finding.Finding `json:"finding,omitempty"`
+
+	// key is the machine's, which stays the same whichever of its addresses it comes from.
+	key string
 }
 
 func (a Attempt) ended(outcome Outcome, refusal *finding.Finding) Attempt {
@@ -48,7 +51,7 @@ func (a Attempt) ended(outcome Outcome, refusal *finding.Finding) Attempt {
 }
 
 func (a Attempt) repeats(earlier Attempt) bool {
-	return a.Source == earlier.Source && a.Name == earlier.Name && a.Token == earlier.Token && a.DryRun == earlier.DryRun &&
+	return (a.Source == earlier.Source || (a.key != "" && a.key == earlier.key)) && a.Name == earlier.Name && a.Token == earlier.Token && a.DryRun == earlier.DryRun &&
 		a.Outcome == earlier.Outcome && (a.Finding == nil || a.Finding.Code == earlier.Finding.Code)
 }
 

@@ -183,6 +183,8 @@ func mostTelling(errs []error) error {
 type Enrolment struct {
 	Endpoints []address.Endpoint
 	Token     token.Token
+	// Trust, if set, is the only cluster that a shared secret may be tried on.
+	Trust *Trust
 	// Apply is given this machine's address on the connection to the server.
 	Apply func(source netip.Addr) (roster.Application, error)
 	// Save must put the Welcome on disk: the join is confirmed only afterwards.
@@ -192,7 +194,7 @@ type Enrolment struct {
 
 // Enrol makes one attempt. It returns the hello of the server that it talked to, if any.
 func (c Client) Enrol(ctx context.Context, enrolment Enrolment) (ServerHello, error) {
-	var trust *Trust
+	trust := enrolment.Trust
 	request := enrolRequest{DryRun: enrolment.Save == nil}
 	if generated := enrolment.Token.Generated; generated != nil {
 		request.Secret = generated.Secret[:]
@@ -209,7 +211,7 @@ func (c Client) Enrol(ctx context.Context, enrolment Enrolment) (ServerHello, er
 	if request.Application, err = enrolment.Apply(talk.server.Source()); err != nil {
 		return talk.hello, err
 	}
-	if trust == nil {
+	if enrolment.Token.Generated == nil {
 		if err := talk.prove(ctx, enrolment.Token.Shared, request.Application); err != nil {
 			return talk.hello, err
 		}

@@ -68,7 +68,7 @@ func (s *Server) Serve(ctx context.Context, conn *tls.Conn, authenticated func()
 }
 
 func (s *Server) serve(ctx context.Context, conn net.Conn, c *caller) {
-	c.Conn, c.attempt = wire.Conn{Conn: conn, Limit: wire.RequestLimit}, Attempt{Source: c.source}
+	c.Conn, c.attempt = wire.Conn{Conn: conn, Limit: wire.RequestLimit}, Attempt{Source: c.source, key: c.key.MemberID()}
 	_ = c.SetDeadline(time.Now().Add(conversationTimeout))
 	err := s.converse(ctx, c)
 	refusal, refused := errors.AsType[*finding.Finding](err)

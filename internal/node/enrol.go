@@ -22,17 +22,25 @@ const (
 )
 
 // establish returns the node's identity, founding or joining a cluster if it has none yet.
+// The plan is updated if the settings were read again meanwhile.
 func (n *node) establish(ctx context.Context, p *plan) (state.Identity, error) {
 	membership := p.identity.Membership
 	switch {
 	case p.founds():
 		return n.found(p)
-	case membership == nil || (!membership.Confirmed && membership.Founder == nil && p.checkToken() == nil):
+	case membership == nil || p.canResume():
 		return n.enrol(ctx, p)
 	}
 	// An unconfirmed join with no token at hand is confirmed by attaching.
 	n.progress(fmt.Sprintf("starting %s, %s of cluster %s", membership.Self.Name, membership.Self.Role.WithArticle(), membership.Cluster.ID))
 	return p.identity, nil
+}
+
+// canResume reports whether a join that was cut short can be made again with the token at hand.
+func (p *plan) canResume() bool {
+	membership, generated := p.identity.Membership, p.token.Generated
+	return !membership.Confirmed && membership.Founder == nil && p.checkToken() == nil &&
+		(generated == nil || generated.Cluster.ClusterID == membership.Cluster.ID)
 }
 
 // founder returns the settings of the cluster that this machine would create, and its own record in it.
@@ -106,7 +114,7 @@ func (n *node) enrol(ctx context.Context, p *plan) (state.Identity, error) {
 		if !latest.Sleep(ctx, pause) {
 			return p.identity, context.Cause(ctx)
 		}
-		p = n.reread(ctx, p)
+		*p = *n.reread(ctx, p)
 	}
 }
 
@@ -123,11 +131,15 @@ func (n *node) reread(ctx context.Context, old *plan) *plan {
 	return fresh
 }
 
-// enrolOnce makes one attempt. save is called before the join is confirmed.
+// enrolOnce makes one attempt. save is called before the join is confirmed, and after.
 func (p *plan) enrolOnce(ctx context.Context, save func(*state.Membership) error) (*state.Membership, error) {
 	var membership *state.Membership
+	var only *join.Trust
+	if p.joined() {
+		only = new(trust(p.paths, p.identity.Membership))
+	}
 	_, err := p.client().Enrol(ctx, join.Enrolment{
-		Endpoints: p.endpoints(), Token: p.token, Apply: p.apply,
+		Endpoints: p.endpoints(), Token: p.token, Trust: only, Apply: p.apply,
 		Save: func(welcome join.Welcome) error {
 			membership = &state.Membership{
 				Cluster: welcome.Cluster, Self: welcome.Self, Authorities: welcome.Authorities,
@@ -139,5 +151,9 @@ func (p *plan) enrolOnce(ctx context.Context, save func(*state.Membership) error
 			return save(membership)
 		},
 	})
-	return membership, err
+	if err != nil {
+		return nil, err
+	}
+	membership.Confirmed = true
+	return membership, save(membership)
 }

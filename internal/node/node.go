@@ -105,6 +105,7 @@ func (n *node) run(ctx context.Context, plan *plan) error {
 	if err != nil {
 		return err
 	}
+	n.config = plan.config
 	m, err := n.newMember(plan, identity, programs)
 	if err != nil {
 		return err

@@ -14,8 +14,9 @@ type programs struct {
 
 // unpack starts on the programs that the plan needs, while the node founds or joins.
 func (n *node) unpack(p *plan) programs {
+	root := p.paths.Programs()
 	set := func(names ...string) func() (payload.Programs, error) {
-		return sync.OnceValues(func() (payload.Programs, error) { return payload.Unpack(p.paths.Programs(), names...) })
+		return sync.OnceValues(func() (payload.Programs, error) { return payload.Unpack(root, names...) })
 	}
 	unpacked := programs{control: set(payload.Control), node: set(payload.NodeSet...)}
 	if p.role == roster.Server {

@@ -78,8 +78,8 @@ func Accept(ctx context.Context, listener net.Listener, serve func(context.Conte
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
-			// Running out of descriptors passes; a closed listener does not.
-			if _, fromKernel := errors.AsType[*net.OpError](err); fromKernel && !errors.Is(err, net.ErrClosed) && latest.Sleep(ctx, acceptBackoff) {
+			// Running out of descriptors passes; a closed listener does not, nor a session that could not be read.
+			if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "accept" && !errors.Is(err, net.ErrClosed) && latest.Sleep(ctx, acceptBackoff) {
 				continue
 			}
 			return
