@@ -50,7 +50,7 @@ PARTS := $(patsubst %,$(OUT)/%.zip,$(GO_PROGRAMS) runc pause)
 sources = $(shell find $(1) ! -name '*_test.go' ! -path '*/testdata*')
 
 .DELETE_ON_ERROR:
-.PHONY: build programs deps clean
+.PHONY: build programs deps clean demo lint test test-unit test-all test-inputs bench
 
 build: $(PARTS) $(PACK) ## Build bin/muster
 	@mkdir -p bin
@@ -61,6 +61,56 @@ programs: $(PARTS) ## Build and compress only the programs that get packed
 
 deps: ## Install the missing Debian packages
 	@scripts/install-deps.sh
+
+demo: deps ## Build, and show a cluster of three in the lab
+	@$(MAKE) --no-print-directory build
+	@scripts/demo.sh
+
+# Tests that make namespaces need root. Anyone else builds as themselves, and runs those under sudo.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E env PATH=$$PATH)
+GO_TEST := go test -trimpath -count 1
+
+test: test-inputs ## Lint, then the unit tests and the main scenarios
+	@$(MAKE) --no-print-directory lint test-unit
+	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -p 1 -timeout 60m $(NAMESPACE_PACKAGES)
+
+# Each package that has tests which need root. They run one at a time, as each may hold a cluster.
+NAMESPACE_PACKAGES = $(sort $(dir $(shell grep -rl --include '*_test.go' '^//go:build e2e' ./internal ./test)))
+
+test-unit: ## Only the tests that need neither root nor a build
+	$(GO_TEST) ./...
+	cd upstream && $(GO_TEST) -tags $(UPSTREAM_TAGS) ./internal/...
+
+FAMILIES ?= ipv4 ipv6 dual
+RUN ?= .
+test-all: test-inputs ## Every scenario on each of FAMILIES; RUN=regexp picks some
+	@for family in $(FAMILIES); do \
+		echo "== $$family"; \
+		MUSTER_TEST_FAMILY=$$family $(GO_TEST) -exec '$(AS_ROOT)' -tags e2e,long -timeout 120m -run '$(RUN)' ./test/e2e || failed="$$failed $$family"; \
+	done; \
+	[ -z "$$failed" ] || { echo "failed on:$$failed"; exit 1; }
+
+test-inputs: deps
+	@$(MAKE) --no-print-directory build
+	@scripts/stock.sh
+
+bench: deps ## Measure on lab hosts; BENCH='-rounds 1 -only cluster' passes flags
+	@$(MAKE) --no-print-directory build
+	go run -trimpath -exec '$(AS_ROOT)' ./test/bench $(BENCH)
+
+LINT_VERSION := v2.15.0
+LINT := build/tools/golangci-lint-$(LINT_VERSION)
+
+lint: $(LINT) ## gofmt, go vet and golangci-lint, on both modules
+	@unformatted=$$(gofmt -l cmd internal test upstream); [ -z "$$unformatted" ] || { echo "gofmt would change: $$unformatted"; exit 1; }
+	go vet -trimpath -tags e2e,long ./...
+	go -C upstream vet -trimpath -tags $(UPSTREAM_TAGS) ./...
+	GOFLAGS="$$GOFLAGS -trimpath" $(LINT) run ./...
+	cd upstream && GOFLAGS="$$GOFLAGS -trimpath" ../$(LINT) run ./...
+
+$(LINT):
+	GOARCH=$(HOSTARCH) GOBIN=$(abspath $(@D)) go install -trimpath github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	@mv $(@D)/golangci-lint $@
 
 clean: ## Remove everything that was built
 	rm -rf bin build dist

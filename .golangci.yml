@@ -1,0 +1,24 @@
+version: "2"
+
+run:
+  build-tags: [e2e, long, no_btrfs, no_devmapper, no_zfs]
+
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, durationcheck, errorlint, misspell, nolintlint, revive, unconvert, usestdlibvars, wastedassign]
+  settings:
+    errcheck:
+      # A failed print to a terminal or a closing connection leaves nobody to tell.
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+  exclusions:
+    rules:
+      # Files that are written are closed with a check, by renameio or by hand. The rest only release something.
+      - linters: [errcheck]
+        source: "^\\s*defer .*\\.Close\\(\\)$"
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
