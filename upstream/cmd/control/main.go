@@ -6,7 +6,6 @@ import (
 	"os"
 	_ "time/tzdata" // CronJobs name time zones, and a small host may have no database of them.
 
-	"go.etcd.io/etcd/server/v3/etcdmain"
 	_ "k8s.io/component-base/logs/json/register"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
@@ -18,7 +17,8 @@ import (
 
 func main() {
 	multicall.Main(map[string]func() error{
-		"etcd":           func() error { etcdmain.Main(os.Args); return nil },
+		"etcd":           runEtcd,
+		"etcd-check":     checkEtcd,
 		"kube-apiserver": func() error { return apiserver.Run(os.Args[1:]) },
 		"controllers":    func() error { return controllers.Run(os.Args[1:]) },
 	})

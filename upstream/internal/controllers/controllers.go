@@ -29,9 +29,11 @@ import (
 
 // A dead leader is replaced within leaseDuration plus a retry or two.
 const (
-	leaseDuration = 10 * time.Second
+	leaseDuration = 9 * time.Second
 	renewDeadline = 8 * time.Second
-	retryPeriod   = 2 * time.Second
+	retryPeriod   = 1500 * time.Millisecond
+	// A write that etcd forwarded to a dead leader is never answered, and must not use up the deadline.
+	leaseRequestTimeout = 2 * time.Second
 )
 
 // Run takes "IDENTITY MANAGER-FLAGS... -- SCHEDULER-FLAGS...", and works until
@@ -105,7 +107,7 @@ func whileLeading(ctx context.Context, identity, kubeconfig string, work ...func
 	if err != nil {
 		return err
 	}
-	config.Timeout = renewDeadline / 2
+	config.Timeout = leaseRequestTimeout
 	client, err := coordination.NewForConfig(config)
 	if err != nil {
 		return err
