@@ -25,12 +25,26 @@ func leaveCommand() *cobra.Command {
 }
 
 func resetCommand() *cobra.Command {
-	return wiping(&cobra.Command{
+	cmd := &cobra.Command{
 		Use: "reset", Short: "Stop this node and its pods, and remove all that Muster made here", Example: "  muster reset --yes",
-		Long: "Stop this node and its pods, and remove all that Muster made on this machine. It needs no server,\n" +
-			"and tells none: the node stays on the roster, offline, until it is removed or this machine joins again.",
-	}, "This stops Muster and every pod here, and deletes the node's state in %s. On the only server, that ends the cluster.",
-		func(*cobra.Command, *config.Config) error { return nil })
+		Long: "Stop this node and its pods, and remove all that Muster made on this machine. An agent tells no\n" +
+			"server: it stays on the roster, offline, until it is removed or this machine joins again. One of\n" +
+			"several servers leaves the cluster first, so that the others keep their quorum.",
+	}
+	force := cmd.Flags().Bool("force", false, "wipe a server without leaving first, even if the cluster then has no quorum")
+	return wiping(cmd, "This stops Muster and every pod here, and deletes the node's state in %s. On the only server, that ends the cluster.",
+		func(cmd *cobra.Command, cfg *config.Config) error {
+			if *force || !node.IsOneOfSeveralServers(cfg) {
+				return nil
+			}
+			err := node.Leave(cmd.Context(), cfg)
+			if err == nil {
+				return nil
+			}
+			refusal := finding.From(err)
+			return refusal.With("reset", "this server could not leave first, so nothing was changed").
+				WithFix("%s; or, to wipe it whatever that does to the cluster, add --force", refusal.Fix)
+		})
 }
 
 // wiping makes a command that asks, runs first, and then wipes the node.

@@ -15,6 +15,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/node"
+	"muster/internal/roster"
 	"muster/internal/wire"
 )
 
@@ -90,6 +91,11 @@ func printMembers(out io.Writer, list node.Members) {
 				condition += " for " + clock.Span(clock.Now().Sub(member.LastSeen))
 			}
 		}
+		if member.Leader {
+			condition += ", leads etcd"
+		} else if member.Role == roster.Server && !member.Voter {
+			condition += ", no vote yet"
+		}
 		rows = append(rows, []string{member.Name, string(member.Role), condition, spaced(member.Addresses), spaced(member.PodCIDRs), member.Kubernetes, member.ID})
 	}
 	console.Table(out, rows)
@@ -139,9 +145,9 @@ func kubeconfigCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var given []address.Endpoint
 		if cmd.Flags().Changed("server") {
-			endpoint, err := address.Parse(*server)
+			endpoint, err := parseAddress(*server)
 			if err != nil {
-				return finding.New(finding.ConfigInvalid, "--server: %v", err)
+				return err
 			}
 			given = append(given, endpoint)
 		}

@@ -73,8 +73,8 @@ func newRoot() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Run a node", []*cobra.Command{runCommand(roster.Server), runCommand(roster.Agent), leaveCommand(), rejoinCommand(), resetCommand()}},
-		{"Manage the cluster", []*cobra.Command{tokenCommand(), nodeCommand(), kubeconfigCommand(), kubectlCommand(), crictlCommand(), imagesCommand()}},
+		{"Run a node", []*cobra.Command{runCommand(roster.Server), runCommand(roster.Agent), leaveCommand(), rejoinCommand(), resetCommand(), repointCommand()}},
+		{"Manage the cluster", []*cobra.Command{tokenCommand(), nodeCommand(), endpointCommand(), kubeconfigCommand(), kubectlCommand(), crictlCommand(), imagesCommand()}},
 		{"Find out what is wrong", []*cobra.Command{statusCommand(), doctorCommand(), joinsCommand(), explainCommand(), labcli.Command()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
@@ -181,10 +181,21 @@ func ask[Request, Reply any](cmd *cobra.Command, operation node.Operation[Reques
 
 // reporting makes cmd print the reply to an operation, as text or as JSON.
 func reporting[Request, Reply any](cmd *cobra.Command, operation node.Operation[Request, Reply], text func(io.Writer, Reply)) *cobra.Command {
+	return requesting(cmd, operation, text, func([]string) (none Request, _ error) { return none, nil })
+}
+
+func firstArgument(args []string) (string, error) { return args[0], nil }
+
+// requesting is reporting for an operation whose request comes from the command's words.
+func requesting[Request, Reply any](cmd *cobra.Command, operation node.Operation[Request, Reply], text func(io.Writer, Reply), read func(args []string) (Request, error)) *cobra.Command {
 	console.AddOutputFlag(cmd)
 	config.AddFlags(cmd.Flags(), config.Local)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		reply, err := ask(cmd, operation, *new(Request))
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		request, err := read(args)
+		if err != nil {
+			return err
+		}
+		reply, err := ask(cmd, operation, request)
 		if err != nil {
 			return err
 		}
@@ -204,10 +215,10 @@ func runCommand(role roster.Role) *cobra.Command {
 	if role == roster.Server {
 		cmd, scope = &cobra.Command{
 			Use:   "server",
-			Short: "Create a cluster, or run one of its servers",
-			Long: "Create a cluster on the first start, run it on later ones, and stay in the foreground.\n" +
-				"A server also runs pods, unless it is given --disable-agent.",
-			Example: "  muster server\n  muster server --token-file /etc/muster/secret --tls-san kube.example.com",
+			Short: "Create a cluster, or join one as a server",
+			Long: "Create a cluster or, given a server token, join one, and stay in the foreground. After that it\n" +
+				"starts with no flags at all. A server also runs pods, unless it is given --disable-agent.",
+			Example: "  muster server\n  muster server --token muster1-server-…\n  muster server --token-file /etc/muster/secret --tls-san kube.example.com",
 		}, config.Server
 	}
 	config.AddFlags(cmd.Flags(), scope)

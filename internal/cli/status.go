@@ -52,6 +52,9 @@ func printStatus(out io.Writer, status node.Status) {
 			{"Components", orDash(describeComponents(status.Components))},
 		}
 	}
+	if tolerated := cluster.FailuresTolerated; tolerated != nil {
+		rows = append(rows, []string{"Quorum", fmt.Sprintf("server failures that the cluster can still take: %d", *tolerated)})
+	}
 	console.Table(out, rows)
 	printVerdict(out, status.Findings)
 }

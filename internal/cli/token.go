@@ -11,7 +11,6 @@ import (
 
 	"muster/internal/cli/console"
 	"muster/internal/clock"
-	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/node"
 	"muster/internal/roster"
@@ -35,29 +34,20 @@ func tokenCreateCommand() *cobra.Command {
 	lifetime := cmd.Flags().String("ttl", "24h", "how long it lasts, such as 30m, 24h or 7d; 0 is for ever")
 	uses := cmd.Flags().Uint16("uses", 0, "how many machines it admits; 0 is any number")
 	asCommand := cmd.Flags().Bool("print-join-command", false, "print the whole command to run on the new machine")
-	console.AddOutputFlag(cmd)
-	config.AddFlags(cmd.Flags(), config.Local)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		request := node.TokenRequest{Uses: int(*uses)}
+	return requesting(cmd, node.CreateToken, func(out io.Writer, created node.NewToken) {
+		if *asCommand {
+			fmt.Fprintln(out, created.JoinCommand)
+		} else {
+			fmt.Fprintln(out, created.Text)
+		}
+	}, func([]string) (request node.TokenRequest, err error) {
 		if request.Role, err = roster.ParseRole(*role); err != nil {
-			return finding.New(finding.ConfigInvalid, "--role: %v", err)
+			return request, finding.New(finding.ConfigInvalid, "--role: %v", err)
 		}
-		if request.Lifetime, err = parseLifetime(*lifetime); err != nil {
-			return err
-		}
-		created, err := ask(cmd, node.CreateToken, request)
-		if err != nil {
-			return err
-		}
-		return console.Report(cmd, created, func(out io.Writer) {
-			if *asCommand {
-				fmt.Fprintln(out, created.JoinCommand)
-			} else {
-				fmt.Fprintln(out, created.Text)
-			}
-		})
-	}
-	return cmd
+		request.Uses = int(*uses)
+		request.Lifetime, err = parseLifetime(*lifetime)
+		return request, err
+	})
 }
 
 // parseLifetime is time.ParseDuration, with whole days too.
@@ -96,18 +86,9 @@ func tokenRevokeCommand() *cobra.Command {
 		Short:   "End a token or a shared secret; nodes that joined with it stay",
 		Example: "  muster token revoke 3f9a1c07be\n  muster token revoke shared",
 	}
-	console.AddOutputFlag(cmd)
-	config.AddFlags(cmd.Flags(), config.Local)
 	// Nothing is lost by it, so it does not ask; scripts may pass the flag all the same.
 	console.AddYesFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		revoked, err := ask(cmd, node.RevokeToken, args[0])
-		if err != nil {
-			return err
-		}
-		return console.Report(cmd, revoked, func(out io.Writer) {
-			fmt.Fprintf(out, "Token %s is revoked. Nodes that joined with it are unaffected.\n", revoked.ID)
-		})
-	}
-	return cmd
+	return requesting(cmd, node.RevokeToken, func(out io.Writer, revoked node.Token) {
+		fmt.Fprintf(out, "Token %s is revoked. Nodes that joined with it are unaffected.\n", revoked.ID)
+	}, firstArgument)
 }

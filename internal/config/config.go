@@ -48,10 +48,11 @@ type Config struct {
 
 	KubeletPath, ResolvConf, Snapshotter string
 	KubeletArgs, KubeProxyArgs           []string // name=value
-	DisableAgent                         bool
+	DisableAgent, DisableDiscovery       bool
 
 	// The rest is for servers only.
 
+	ClusterInit bool
 	ListenPort  uint16
 	BindAddress netip.Addr // zero means all
 	TLSSANs     []string
@@ -69,8 +70,7 @@ type Config struct {
 
 	APIServerArgs, ControllerManagerArgs, SchedulerArgs, EtcdArgs []string // name=value
 
-	clusterInit bool
-	origins     map[string]string
+	origins map[string]string
 }
 
 // Given reports whether the user set key. A token that came from a token file

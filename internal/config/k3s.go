@@ -9,7 +9,6 @@ import (
 // over is answered by name. A value that asks for what Muster does anyway passes.
 func k3sSettings() []*setting {
 	known := []*setting{
-		{key: "cluster-init", shape: toggle, serverOnly: true, apply: store(parseBool, func(c *Config) *bool { return &c.clusterInit })},
 		{key: "flannel-backend", serverOnly: true, apply: only("Muster's pod network is VXLAN", "vxlan")},
 		{key: "disable", shape: list, serverOnly: true, apply: only("Muster always runs cluster DNS, and has no manifests to turn off",
 			"traefik", "servicelb", "local-storage", "metrics-server", "runtimes")},

@@ -70,11 +70,6 @@ func build(assignments []assignment, scope Scope, readTokenFiles bool) (*Config,
 			problems = append(problems, c.apply(s, []value{{s.byDefault, "default"}})...)
 		}
 	}
-	if scope == Server && c.clusterInit && len(c.Servers) > 0 {
-		problems = append(problems, invalid(c.Origin("cluster-init"), "cluster-init creates a cluster, and server joins one").
-			With("server", "%s", c.Origin("server")).
-			WithFix("remove cluster-init, since every Muster cluster can grow; on the first server, remove server too"))
-	}
 	return c, problems
 }
 

@@ -83,6 +83,11 @@ var settings = []*setting{
 		apply: store(parseBool, func(c *Config) *bool { return &c.DisableAgent }),
 	},
 	{
+		key: "disable-discovery", shape: toggle,
+		help:  "neither look for servers on the LAN when none answers, nor answer those who look",
+		apply: store(parseBool, func(c *Config) *bool { return &c.DisableDiscovery }),
+	},
+	{
 		key: "kubelet-path", placeholder: "FILE", alsoFlagOf: joining,
 		help:  "run this kubelet, rather than the built-in one",
 		apply: store(parsePath, func(c *Config) *string { return &c.KubeletPath }),
@@ -109,6 +114,11 @@ var settings = []*setting{
 		key: "agent-token-file", placeholder: "FILE", fileOf: "agent-token", serverOnly: true, neverBlank: true, k3sVariable: "K3S_AGENT_TOKEN_FILE",
 		help:  "read the agents' shared secret from this file",
 		apply: store(readSecret, func(c *Config) *Secret { return &c.AgentToken }),
+	},
+	{
+		key: "cluster-init", shape: toggle, serverOnly: true,
+		help:  "with server: create a cluster if none of those answers, rather than wait",
+		apply: store(parseBool, func(c *Config) *bool { return &c.ClusterInit }),
 	},
 	{
 		key: "https-listen-port", placeholder: "PORT", byDefault: strconv.Itoa(address.DefaultPort), serverOnly: true,

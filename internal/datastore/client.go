@@ -14,8 +14,11 @@ const (
 	guardKey = "/muster/revision"
 )
 
-// Client is the roster's backend in etcd.
-type Client struct{ etcd *clientv3.Client }
+// Client talks to this server's own etcd. It is the roster's backend.
+type Client struct {
+	etcd   *clientv3.Client
+	member Etcd
+}
 
 // Close ends the connection.
 func (c *Client) Close() { _ = c.etcd.Close() }
@@ -61,4 +64,18 @@ func (c *Client) Commit(ctx context.Context, revision int64, changes map[string]
 		return 0, err
 	}
 	return reply.Header.Revision, nil
+}
+
+// Watch calls changed after each commit to the roster, from any server, until the watch breaks.
+func (c *Client) Watch(ctx context.Context, changed func()) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// The first reply says that the watch is in place, so nothing falls between it and the caller's read.
+	for reply := range c.etcd.Watch(clientv3.WithRequireLeader(ctx), guardKey, clientv3.WithCreatedNotify()) {
+		if err := reply.Err(); err != nil {
+			return err
+		}
+		changed()
+	}
+	return ctx.Err()
 }

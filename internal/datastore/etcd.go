@@ -3,8 +3,12 @@ package datastore
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -31,14 +35,49 @@ func (e Etcd) socketDir() string { return e.Paths.InRun("etcd") }
 // ClientURL is where the API server and the supervisor reach etcd.
 func (e Etcd) ClientURL() string { return "unix://" + filepath.Join(e.socketDir(), "client.sock") }
 
-// peerURL names a socket in etcd's working directory. It holds no address, so
+// A peer URL names a socket in etcd's working directory. It holds no address, so
 // renumbering a server never touches raft's membership.
-func peerURL(memberID string) string { return "unix://" + memberID + ":0" }
+const peerURLPrefix, peerURLSuffix = "unix://", ":0"
+
+func peerURL(memberID string) string { return peerURLPrefix + memberID + peerURLSuffix }
+
+// PeerSocket is where this etcd expects to find a member: itself, or the supervisor standing in for another.
+func (e Etcd) PeerSocket(memberID string) string {
+	return filepath.Join(e.socketDir(), memberID+peerURLSuffix)
+}
+
+// MakeSocketDir makes the folder of the sockets.
+func (e Etcd) MakeSocketDir() error { return os.MkdirAll(e.socketDir(), 0o700) }
+
+// InitialCluster returns the arguments for a start with no data. etcd ignores them once it has some.
+func (e Etcd) InitialCluster(memberIDs []string) []string {
+	if len(memberIDs) == 0 {
+		return []string{"--initial-cluster=" + e.MemberID + "=" + peerURL(e.MemberID)}
+	}
+	members := make([]string, len(memberIDs))
+	for i, id := range memberIDs {
+		members[i] = id + "=" + peerURL(id)
+	}
+	return []string{"--initial-cluster-state=existing", "--initial-cluster=" + strings.Join(members, ",")}
+}
+
+// Check returns what is wrong with the data, if anything. etcd must not be running.
+func (e Etcd) Check(ctx context.Context, program string) error {
+	cmd := exec.CommandContext(ctx, program, e.Paths.Etcd())
+	cmd.Args[0], cmd.Env = "etcd-check", []string{}
+	output, err := cmd.CombinedOutput()
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || !exit.Exited() {
+		// A check that could not run, or was killed, has shown nothing.
+		return nil
+	}
+	firstLine, _, _ := strings.Cut(strings.TrimSpace(string(output)), "\n")
+	return fmt.Errorf("%.300s", firstLine)
+}
 
 // HasData reports whether this member has ever run.
 func (e Etcd) HasData() bool { return state.Exists(filepath.Join(e.Paths.Etcd(), "member", "wal")) }
 
-// Process describes the child. It is ready once it serves a linearizable read.
+// Process describes the child, less its InitialCluster. It is ready once it serves clients, if only as a learner.
 func (e Etcd) Process(program string, client *Client) supervise.Process {
 	return supervise.Process{
 		Name: "etcd", Path: program, Dir: e.socketDir(),
@@ -49,8 +88,12 @@ func (e Etcd) Process(program string, client *Client) supervise.Process {
 			"advertise-client-urls":       e.ClientURL(),
 			"listen-peer-urls":            peerURL(e.MemberID),
 			"initial-advertise-peer-urls": peerURL(e.MemberID),
-			"initial-cluster":             e.MemberID + "=" + peerURL(e.MemberID),
 			"initial-cluster-token":       e.Generation,
+			// A leader is replaced in 1.5 to 3 s, and a stall of a second causes no election.
+			"heartbeat-interval": "150",
+			"election-timeout":   "1500",
+			// Muster does the arithmetic. etcd's own would refuse even a learner while a member is down.
+			"strict-reconfig-check": "false",
 			// One roster transaction may sweep out many records.
 			"max-txn-ops":         "16384",
 			"enable-grpc-gateway": "false",
@@ -58,9 +101,8 @@ func (e Etcd) Process(program string, client *Client) supervise.Process {
 			// The API server's watch cache relies on these to serve consistent reads.
 			"watch-progress-notify-interval": "5s",
 		}, e.ExtraArgs),
-		Prepare: func(context.Context) error { return os.MkdirAll(e.socketDir(), 0o700) },
 		Ready: func(ctx context.Context) error {
-			_, err := client.Revision(ctx)
+			_, err := client.Status(ctx)
 			return err
 		},
 	}
@@ -75,5 +117,5 @@ func (e Etcd) Connect() (*Client, error) {
 		Logger:      zap.NewNop(),
 		DialOptions: []grpc.DialOption{grpc.WithNoProxy(), grpc.WithConnectParams(grpc.ConnectParams{Backoff: quick, MinConnectTimeout: 5 * time.Second})},
 	})
-	return &Client{client}, err
+	return &Client{client, e}, err
 }

@@ -51,12 +51,15 @@ const (
 	AlreadyRunning     Code = "already-running"
 	NotRunning         Code = "not-running"
 	DiskFull           Code = "disk-full"
+	DiskSlow           Code = "disk-slow"
 	ComponentFailing   Code = "component-failing"
 	ImageUnreadable    Code = "image-unreadable"
 	DNSUpstreamMissing Code = "dns-upstream-missing"
 
-	QuorumAtRisk Code = "quorum-at-risk"
-	QuorumLost   Code = "quorum-lost"
+	PeerUnreachable Code = "peer-unreachable"
+	DatastoreFull   Code = "datastore-full"
+	QuorumAtRisk    Code = "quorum-at-risk"
+	QuorumLost      Code = "quorum-lost"
 
 	ProtocolError Code = "protocol-error"
 	Unknown       Code = "unknown"
@@ -216,7 +219,7 @@ var Catalog = []Declaration{
 	},
 	{
 		Code: NodeOffline, Kind: "Identity", Severity: Warning,
-		Meaning: "A member has no connection to this server.",
+		Meaning: "A member has no connection to any server.",
 		Fix:     "start Muster on that machine, and ask it for its status; if the machine is gone for good, remove the node",
 	},
 	{
@@ -293,6 +296,11 @@ var Catalog = []Declaration{
 		Hides:   []Code{ComponentFailing, ImageUnreadable, QuorumLost},
 	},
 	{
+		Code: DiskSlow, Kind: "Host", Severity: Warning,
+		Meaning: "etcd's writes take so long to reach the disk, as on an SD card, that the API is slow and elections become likely.",
+		Fix:     "put the data directory on an SSD, or stop what else is keeping the disk busy",
+	},
+	{
 		Code: ComponentFailing, Kind: "Host", Severity: Error,
 		Meaning: "One of Muster's children keeps exiting, or does not become ready. Muster keeps restarting it.",
 		Fix:     "read the component's log",
@@ -308,14 +316,26 @@ var Catalog = []Declaration{
 		Fix:     "name a file with real name servers by --resolv-conf",
 	},
 	{
+		Code: PeerUnreachable, Kind: "Quorum", Severity: Warning,
+		Meaning: "This node reaches some servers and not others. It is an error on a server that is joining, which gets no vote until it reaches every running server.",
+		Fix:     "start that server, or open the path to its port; if it is gone for good, remove it",
+	},
+	{
+		Code: DatastoreFull, Kind: "Quorum", Severity: Error,
+		Meaning: "etcd's database has reached its quota, and takes no more writes. Muster compacts and defragments it, which is enough unless the live data fills it.",
+		Fix:     "start the servers with a larger --etcd-arg quota-backend-bytes=N, then delete objects that are not needed",
+		Hides:   []Code{QuorumLost, ComponentFailing, Unknown},
+	},
+	{
 		Code: QuorumAtRisk, Kind: "Quorum", Severity: Error,
-		Meaning: "The change would leave the cluster without a majority of its servers, or without any server.",
+		Meaning: "The change would leave the cluster without a majority of its servers, or without any server. As a warning: the cluster has several servers and would not survive the loss of one more.",
 		Fix:     "add or repair a server first",
 	},
 	{
 		Code: QuorumLost, Kind: "Quorum", Severity: Error,
 		Meaning: "The server cannot read or write the roster, because etcd does not answer or has no majority.",
 		Fix:     "bring the servers back, and read their status",
+		Hides:   []Code{QuorumAtRisk, Unknown},
 	},
 	{
 		Code: ProtocolError, Kind: "Other", Severity: Error,

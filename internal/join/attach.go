@@ -11,7 +11,6 @@ import (
 	"muster/internal/latest"
 	"muster/internal/link"
 	"muster/internal/roster"
-	"muster/internal/version"
 	"muster/internal/wire"
 )
 
@@ -69,7 +68,7 @@ func (s *Server) serveAttach(ctx context.Context, c *caller, message wire.Messag
 }
 
 func (s *Server) admit(ctx context.Context, c *caller, member *roster.Member, machine roster.Machine) error {
-	if err := version.Skew(machine.Kubernetes, s.Kubernetes); err != nil {
+	if err := s.skew(member.Role, machine.Kubernetes); err != nil {
 		return err
 	}
 	if s.Roster.Latest.Get().AttachedAs(member.ID, machine) {

@@ -158,5 +158,6 @@ func TestEndpointsKeepTheUsersAddressFirst(t *testing.T) {
 	server := agent
 	server.Role, server.Port = roster.Server, 7443
 	seeds := []address.Endpoint{testkit.Must(address.Parse("kube.example.com")), testkit.Must(address.Parse("192.0.2.14:7443"))}
-	testkit.Equal(t, testkit.JSON(join.View{Peers: []roster.Peer{agent, server}}.Endpoints(seeds)), `["kube.example.com:6443","192.0.2.14:7443","[2001:db8::14]:7443"]`)
+	all, _ := join.View{Peers: []roster.Peer{agent, server}}.Endpoints(seeds, "self")
+	testkit.Equal(t, testkit.JSON(all), `["kube.example.com:6443","192.0.2.14:7443","[2001:db8::14]:7443"]`)
 }

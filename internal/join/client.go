@@ -171,6 +171,9 @@ func distance(err error) int {
 	return len(byDistance)
 }
 
+// fromServer reports whether err is a refusal by a server of the right cluster.
+func fromServer(err error) bool { return distance(err) == len(byDistance) }
+
 // mostTelling picks the failure that got furthest; of equals, the first.
 func mostTelling(errs []error) error {
 	if len(errs) == 0 {
@@ -269,6 +272,13 @@ func (t *conversation) inOwnWords(refusal error, kubernetes string) error {
 
 func wrongSecret(role roster.Role) *finding.Finding {
 	return roster.NewTokenFix(finding.New(finding.TokenUnknown, "the shared secret is not the one that the server has"), role)
+}
+
+// AnyCluster reports whether a server of some cluster answers at one of the endpoints.
+func (c Client) AnyCluster(ctx context.Context, endpoints []address.Endpoint) bool {
+	talk, err := c.greetAny(ctx, endpoints, nil)
+	talk.close()
+	return err == nil || (len(endpoints) > 0 && fromServer(err))
 }
 
 // Leave takes this node off the roster. instance is that of its running Muster, if there is one.

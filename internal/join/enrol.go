@@ -10,13 +10,12 @@ import (
 	"muster/internal/finding"
 	"muster/internal/pake"
 	"muster/internal/roster"
-	"muster/internal/version"
 	"muster/internal/wire"
 )
 
 // serveJoin runs the transaction: check, reserve, issue, confirm.
 func (s *Server) serveJoin(ctx context.Context, c *caller, message wire.Message, clockErr error) error {
-	misfit := cmp.Or(clockErr, version.Skew(clip(c.hello.Kubernetes), s.Kubernetes))
+	misfit := func(role roster.Role) error { return cmp.Or(clockErr, s.skew(role, c.hello.Kubernetes)) }
 	var request enrolRequest
 	var err error
 	if message.Type == typeEnrol {
@@ -29,8 +28,8 @@ func (s *Server) serveJoin(ctx context.Context, c *caller, message wire.Message,
 	}
 	application := request.Application
 	c.attempt.Name, c.attempt.Role, c.attempt.DryRun = application.Name, application.Role, request.DryRun
-	if misfit != nil {
-		return misfit
+	if err := misfit(application.Role); err != nil {
+		return err
 	}
 	if err := checkApplication(application); err != nil {
 		return err
@@ -111,9 +110,6 @@ func (s *Server) reserve(ctx context.Context, c *caller, request enrolRequest) (
 		if err != nil {
 			return err
 		}
-		if member.Role == roster.Server {
-			return finding.New(finding.NotAllowed, "this version of Muster runs one server in a cluster").WithFix("join this machine as an agent")
-		}
 		if request.DryRun {
 			return errDryRun
 		}
@@ -127,14 +123,14 @@ func (s *Server) reserve(ctx context.Context, c *caller, request enrolRequest) (
 }
 
 // serveProof is the server's half of the exchange that proves a shared secret.
-func (s *Server) serveProof(ctx context.Context, c *caller, message wire.Message, misfit error) error {
+func (s *Server) serveProof(ctx context.Context, c *caller, message wire.Message, misfit func(roster.Role) error) error {
 	var request proveRequest
 	if err := message.Decode(&request); err != nil {
 		return err
 	}
 	c.attempt.Name, c.attempt.Role = request.Name, request.Role
-	if misfit != nil {
-		return misfit
+	if err := misfit(request.Role); err != nil {
+		return err
 	}
 	state, err := s.opened(ctx)
 	if err != nil {

@@ -3,7 +3,6 @@ package join
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"net"
 	"slices"
@@ -18,39 +17,6 @@ import (
 	"muster/internal/wire"
 )
 
-const (
-	firstRetry = 50 * time.Millisecond
-	// longestRetry is short because a node is expected back within seconds of its server.
-	longestRetry = time.Second
-	// verdictRetry paces a node that a server has turned away for good.
-	verdictRetry = 5 * time.Second
-)
-
-// View is the cluster as a node knows it.
-type View struct {
-	Cluster roster.Cluster
-	// Peers are the active members, this node included, by name.
-	Peers []roster.Peer
-}
-
-// Peer returns the member with the ID.
-func (v View) Peer(id string) (roster.Peer, bool) {
-	i := slices.IndexFunc(v.Peers, func(peer roster.Peer) bool { return peer.ID == id })
-	if i < 0 {
-		return roster.Peer{}, false
-	}
-	return v.Peers[i], true
-}
-
-// Endpoints returns the seeds, then every server's addresses.
-func (v View) Endpoints(seeds []address.Endpoint) []address.Endpoint {
-	var known []address.Endpoint
-	for _, peer := range v.Peers {
-		known = append(known, peer.Endpoints()...)
-	}
-	return address.Distinct(seeds, known)
-}
-
 // Link is a session with one server.
 type Link struct {
 	ServerID string
@@ -61,6 +27,9 @@ type Link struct {
 	api      context.Context
 	endAPI   context.CancelFunc
 }
+
+// APIReady reports whether the server's API is fit for use.
+func (l Link) APIReady() bool { return l.api != nil }
 
 func (l *Link) setAPIReady(session context.Context, ready bool) {
 	switch {
@@ -80,41 +49,70 @@ type Keeper struct {
 	Instance string
 	Machine  roster.Machine
 	Seeds    []address.Endpoint
-	// Own is how a server reaches itself. It is zero on an agent.
-	Own address.Endpoint
 	// Requests is what servers may ask of this node.
 	Requests wire.Router
 
+	// Own is how a server reaches itself. It sets this once it can answer.
+	Own latest.Value[address.Endpoint]
+	// Hints are further addresses to try, as from discovery.
+	Hints latest.Value[[]address.Endpoint]
 	// View starts as the caller sets it, from disk.
 	View latest.Value[View]
 	// Links and Routes have this node's preferred server first.
 	Links  latest.Value[[]Link]
 	Routes latest.Value[[]link.Route]
-	// Trouble is why the node has no link. It is nil while it has one, or has only just lost it.
+	// Trouble is why the node has no link, or else that it has been removed. It is
+	// nil while the node has a link, or has only just lost it.
 	Trouble latest.Value[error]
+	// Missing says, by ID, why a server has no link while another has.
+	Missing latest.Value[map[string]error]
+
+	identify sync.Once
+	id       string
 
 	mu       sync.Mutex
-	claimed  map[string]chan struct{} // by server ID; closed when the claim ends
 	links    map[string]Link
 	failures map[address.Endpoint]error
+	removed  error
+	// newest is the revision of View.
+	newest int64
 }
 
-func (k *Keeper) endpoints() []address.Endpoint {
-	view := k.View.Get()
-	if k.Own == (address.Endpoint{}) {
-		return view.Endpoints(k.Seeds)
+func (k *Keeper) self() string {
+	k.identify.Do(func() { k.id = k.Client.Key.PublicDER().MemberID() })
+	return k.id
+}
+
+// otherEndpoints returns the ways to every server but this node itself.
+func (k *Keeper) otherEndpoints() (all, direct []address.Endpoint) {
+	return k.View.Get().Endpoints(slices.Concat(k.Seeds, k.Hints.Get()), k.self())
+}
+
+func (k *Keeper) endpoints() (all, direct []address.Endpoint) {
+	all, direct = k.otherEndpoints()
+	if own := k.Own.Get(); own != (address.Endpoint{}) {
+		return append(all, own), append(direct, own)
 	}
-	self := k.Client.Key.PublicDER().MemberID()
-	view.Peers = slices.DeleteFunc(slices.Clone(view.Peers), func(peer roster.Peer) bool { return peer.ID == self })
-	return view.Endpoints(append([]address.Endpoint{k.Own}, k.Seeds...))
+	return all, direct
 }
 
 func (k *Keeper) clientFor(endpoint address.Endpoint) Client {
 	client := k.Client
-	if endpoint == k.Own {
+	if endpoint == k.Own.Get() {
 		client.Dialer.Proxy = nil
 	}
 	return client
+}
+
+func (k *Keeper) greet(ctx context.Context, endpoint address.Endpoint) (*conversation, error) {
+	return k.clientFor(endpoint).greet(ctx, endpoint, &k.Trust)
+}
+
+// Reach returns nil if a server of this node's cluster answers at the endpoint.
+func (k *Keeper) Reach(ctx context.Context, endpoint address.Endpoint) error {
+	talk, err := k.greet(ctx, endpoint)
+	talk.close()
+	return err
 }
 
 // Dial connects to an endpoint in the way that its link does.
@@ -124,93 +122,34 @@ func (k *Keeper) Dial(ctx context.Context, endpoint address.Endpoint) (*net.TCPC
 
 // Run returns when ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
-	k.claimed, k.links, k.failures = map[string]chan struct{}{}, map[string]Link{}, map[address.Endpoint]error{}
-	var workers sync.WaitGroup
-	defer workers.Wait()
-	running := map[address.Endpoint]bool{}
-	retired := make(chan address.Endpoint)
-	for {
-		changed := k.View.Changed()
-		for _, endpoint := range k.endpoints() {
-			if !running[endpoint] {
-				running[endpoint] = true
-				workers.Go(func() {
-					k.keep(ctx, endpoint)
-					select {
-					case retired <- endpoint:
-					case <-ctx.Done():
-					}
-				})
+	k.links, k.failures = map[string]Link{}, map[address.Endpoint]error{}
+	(&roamer{
+		endpoints: k.endpoints, satisfied: k.complete, greet: k.greet, use: k.attach, report: k.setFailure,
+		changes: func() []<-chan struct{} {
+			return []<-chan struct{}{k.View.Changed(), k.Links.Changed(), k.Hints.Changed(), k.Own.Changed()}
+		},
+		wanted: func(talk *conversation) bool {
+			if talk.server.ServerID == k.self() {
+				return talk.server.Endpoint == k.Own.Get()
 			}
-		}
-		select {
-		case <-changed:
-		case endpoint := <-retired:
-			delete(running, endpoint)
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// keep attaches through one endpoint for as long as that is wanted.
-func (k *Keeper) keep(ctx context.Context, endpoint address.Endpoint) {
-	defer k.setFailure(endpoint, nil)
-	retry := firstRetry
-	for slices.Contains(k.endpoints(), endpoint) {
-		linksChanged, viewChanged := k.Links.Changed(), k.View.Changed()
-		if k.complete() {
-			if !latest.Sleep(ctx, time.Hour, linksChanged, viewChanged) {
-				return
-			}
-			continue
-		}
-		err := k.attach(ctx, endpoint)
-		if err == nil {
-			retry = firstRetry
-		}
-		// One failure to reach a server is not yet news; a server's own word is.
-		if ctx.Err() == nil && (err == nil || retry > firstRetry || distance(err) == len(byDistance)) {
-			k.setFailure(endpoint, err)
-		}
-		pause := retry
-		if finding.Is(err, finding.NodeRemoved, finding.NodeUnknown) {
-			pause = verdictRetry
-		}
-		if !latest.Sleep(ctx, pause) {
-			return
-		}
-		if err != nil {
-			retry = min(2*retry, longestRetry)
-		}
-	}
+			// With no link, the view may be too old to know the server.
+			_, member := k.View.Get().Peer(talk.server.ServerID)
+			return member || len(k.Links.Get()) == 0
+		},
+	}).run(ctx)
 }
 
 // complete reports whether every known server has a link.
 func (k *Keeper) complete() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return len(k.links) > 0 && !slices.ContainsFunc(k.View.Get().Peers, func(peer roster.Peer) bool {
-		_, linked := k.links[peer.ID]
-		return peer.Role == roster.Server && !linked
+	return len(k.links) > 0 && !slices.ContainsFunc(k.View.Get().Servers(""), func(server roster.Peer) bool {
+		_, linked := k.links[server.ID]
+		return !linked
 	})
 }
 
-// attach returns nil after a session has run its course, whether this endpoint's or, to the same server, another's.
-func (k *Keeper) attach(ctx context.Context, endpoint address.Endpoint) error {
-	talk, err := k.clientFor(endpoint).greet(ctx, endpoint, &k.Trust)
-	if err != nil {
-		return err
-	}
-	defer talk.close()
-	serverID := talk.server.ServerID
-	release, other := k.claim(serverID)
-	if other != nil {
-		talk.close()
-		latest.Sleep(ctx, verdictRetry, other)
-		return nil
-	}
-	defer release()
+func (k *Keeper) attach(ctx context.Context, talk *conversation) error {
 	if err := talk.ask(ctx, typeAttach, attachRequest{k.Instance, k.Machine}, nil); err != nil {
 		return err
 	}
@@ -221,29 +160,17 @@ func (k *Keeper) attach(ctx context.Context, endpoint address.Endpoint) error {
 	}
 	var serving sync.WaitGroup
 	defer serving.Wait()
-	// Closing TCP first spares a goodbye to a server that may be dead.
-	defer talk.server.NetConn().Close()
+	defer session.Abort()
 	serving.Go(func() { k.Requests.Serve(ctx, session) })
-	k.follow(ctx, Link{ServerID: serverID, Endpoint: endpoint, Session: session})
-	return nil
-}
+	// Giving up early costs every open watch, which is worth it only if there is somewhere else to go.
+	serving.Go(func() { session.AbortWhenSilent(func() bool { return len(k.Links.Get()) > 1 }) })
+	k.follow(ctx, Link{ServerID: talk.server.ServerID, Endpoint: talk.server.Endpoint, Session: session})
 
-func (k *Keeper) claim(serverID string) (release func(), other <-chan struct{}) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if other := k.claimed[serverID]; other != nil {
-		return nil, other
-	}
-	ended := make(chan struct{})
-	k.claimed[serverID] = ended
-	return func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		delete(k.claimed, serverID)
-		delete(k.links, serverID)
-		close(ended)
-		k.publish()
-	}, nil
+	delete(k.links, talk.server.ServerID)
+	k.publish()
+	return nil
 }
 
 // follow applies a server's updates until its session ends.
@@ -278,10 +205,20 @@ func (k *Keeper) setLink(current Link, view View) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.links[current.ServerID] = current
-	clear(k.failures)
+	delete(k.failures, current.Endpoint)
 	// A server that lags must not turn the view back.
-	if !slices.ContainsFunc(slices.Collect(maps.Values(k.links)), func(other Link) bool { return other.revision > current.revision }) {
+	if current.revision >= k.newest {
+		k.newest = current.revision
 		k.View.Set(view)
+		for id, other := range k.links {
+			// A server that was removed while it was cut off does not know it, and must not be used.
+			if _, member := view.Peer(id); !member {
+				other.Session.Abort()
+			}
+		}
+	} else if _, member := k.View.Get().Peer(current.ServerID); !member {
+		current.Session.Abort()
+		return
 	}
 	k.publish()
 }
@@ -289,22 +226,29 @@ func (k *Keeper) setLink(current Link, view View) {
 func (k *Keeper) setFailure(endpoint address.Endpoint, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if err == nil && k.failures[endpoint] == nil {
+		return
+	}
 	if k.failures[endpoint] = err; err == nil {
 		delete(k.failures, endpoint)
+	}
+	// A tombstone is final, so one server's word outweighs the others, which may only be behind.
+	if finding.Is(err, finding.NodeRemoved) {
+		k.removed = err
 	}
 	k.publishTrouble()
 }
 
 // publish is called with the lock held.
 func (k *Keeper) publish() {
-	self := k.Client.Key.PublicDER().MemberID()
+	self := k.self()
 	links := slices.SortedFunc(maps.Values(k.links), func(a, b Link) int {
 		return slices.Compare(affinity(self, a.ServerID), affinity(self, b.ServerID))
 	})
 	var routes []link.Route
 	for _, current := range links {
-		if current.api != nil {
-			routes = append(routes, link.Route{Endpoint: current.Endpoint, Alive: current.api})
+		if current.APIReady() {
+			routes = append(routes, link.Route{ServerID: current.ServerID, Endpoint: current.Endpoint, Alive: current.api})
 		}
 	}
 	k.Links.Set(links)
@@ -322,20 +266,38 @@ func affinity(self, server string) []byte {
 	return distance
 }
 
-func (k *Keeper) publishTrouble() {
+// failureAt returns the most telling of the endpoints' failures, or nil.
+func (k *Keeper) failureAt(endpoints []address.Endpoint) error {
 	var errs []error
-	for _, endpoint := range k.endpoints() {
-		if err := k.failures[endpoint]; err != nil && len(k.links) == 0 {
+	for _, endpoint := range endpoints {
+		if err := k.failures[endpoint]; err != nil {
 			errs = append(errs, err)
 		}
 	}
 	if len(errs) == 0 {
-		k.Trouble.Set(nil)
-		return
+		return nil
 	}
-	trouble := mostTelling(errs)
-	if f, ok := errors.AsType[*finding.Finding](trouble); ok && distance(trouble) < len(byDistance) {
-		trouble = f.With("servers", "no server answers at any known address")
+	return mostTelling(errs)
+}
+
+func (k *Keeper) publishTrouble() {
+	var trouble error
+	missing := map[string]error{}
+	if len(k.links) == 0 {
+		all, _ := k.endpoints()
+		if trouble = k.failureAt(all); trouble != nil && !fromServer(trouble) {
+			trouble = finding.From(trouble).With("servers", "no server answers at any known address")
+			if finding.Is(trouble, finding.NameUnresolved, finding.NoRoute, finding.PortFiltered) {
+				f := finding.From(trouble)
+				trouble = f.WithFix("%s; if the servers have moved, run %s", f.Fix, finding.Command("muster", "repoint", "ADDRESS"))
+			}
+		}
 	}
-	k.Trouble.Set(trouble)
+	for _, server := range k.View.Get().Servers(k.self()) {
+		if _, linked := k.links[server.ID]; !linked && len(k.links) > 0 {
+			missing[server.ID] = k.failureAt(server.Endpoints())
+		}
+	}
+	k.Trouble.Set(cmp.Or(k.removed, trouble))
+	k.Missing.Set(missing)
 }

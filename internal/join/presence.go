@@ -20,12 +20,19 @@ const (
 	// cloneWait keeps a known copy from slipping in while the original reboots.
 	cloneWait     = 2 * time.Minute
 	rivalsPerName = 32
+	// vouchedFor is how long another server's word that a member is online holds.
+	vouchedFor = 2 * time.Second
 )
 
 // Presence is what this server knows, in memory, about who is connected to it.
 type Presence struct {
 	// Changed is set when a member connects, disconnects or reports other findings.
 	Changed latest.Value[struct{}]
+
+	// Reaches, if set, reports whether a server is connected in some other way than by attaching.
+	Reaches func(id string) bool
+	// Elsewhere, if set, asks the other servers for their Sighting of a member that is not attached here.
+	Elsewhere func(id, except string) (source netip.Addr, seen bool)
 
 	started time.Time
 	mu      sync.Mutex
@@ -37,6 +44,8 @@ type presence struct {
 	current  *attachment
 	lastSeen time.Time
 	source   netip.Addr
+	// vouched is when another server last saw the member answer.
+	vouched time.Time
 	// rivals are the keys and instances that were seen while this member answered.
 	rivals   []string
 	findings []*finding.Finding
@@ -81,18 +90,38 @@ func (p *Presence) Session(id string) *link.Session {
 	return nil
 }
 
+// Attached returns the IDs of the members that have a session with this server.
+func (p *Presence) Attached() (ids []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for id, member := range p.members {
+		if member.current != nil && member.current.session != nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// Connected implements roster.Presence.
+func (p *Presence) Connected(id string) bool {
+	return p.Session(id) != nil || (p.Reaches != nil && p.Reaches(id))
+}
+
 // Online errs on the side of the holder: see roster.Presence.
 func (p *Presence) Online(id string) bool {
+	if p.Connected(id) {
+		return true
+	}
 	member := p.read(id)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return member.current != nil || p.joining[id] > 0 || (member.lastSeen.IsZero() && time.Since(p.started) < reconnectGrace)
+	return member.current != nil || p.joining[id] > 0 || time.Since(member.vouched) < vouchedFor || (member.lastSeen.IsZero() && time.Since(p.started) < reconnectGrace)
 }
 
 // Seen returns when the member was last connected: now, if it is; zero, if not since this server started.
 func (p *Presence) Seen(id string) time.Time {
 	member := p.read(id)
-	if member.current != nil {
+	if p.Connected(id) {
 		return time.Now()
 	}
 	return member.lastSeen
@@ -164,10 +193,29 @@ func (p *Presence) Verify(id string) bool {
 	return false
 }
 
+// Sighting reports whether an instance of the member other than except is attached here and answers.
+func (p *Presence) Sighting(id, except string) (source netip.Addr, seen bool) {
+	member := p.read(id)
+	return member.source, member.current != nil && member.current.instance != except && p.Verify(id)
+}
+
+func (p *Presence) seenElsewhere(id, except string) bool {
+	if p.Elsewhere == nil {
+		return false
+	}
+	source, seen := p.Elsewhere(id, except)
+	if seen {
+		p.edit(id, func(member *presence) {
+			member.vouched, member.lastSeen, member.source = time.Now(), time.Now(), source
+		})
+	}
+	return seen
+}
+
 // challenge verifies a holder whose place the claimant wants. If both are
 // running at once they are two machines, which is remembered.
 func (p *Presence) challenge(holderID, claimant string) {
-	if p.Verify(holderID) && !p.Rivals(holderID, claimant) {
+	if (p.Verify(holderID) || p.seenElsewhere(holderID, claimant)) && !p.Rivals(holderID, claimant) {
 		p.edit(holderID, func(holder *presence) {
 			holder.rivals = append(slices.Clone(holder.rivals[max(0, len(holder.rivals)-rivalsPerName+1):]), claimant)
 		})
@@ -176,7 +224,7 @@ func (p *Presence) challenge(holderID, claimant string) {
 
 // checkClone refuses an instance when another one runs with the same key.
 func (p *Presence) checkClone(id, name, instance string) error {
-	if current := p.read(id).current; current != nil && current.instance != instance {
+	if current := p.read(id).current; current == nil || current.instance != instance {
 		p.challenge(id, instance)
 	}
 	member := p.read(id)
@@ -239,9 +287,8 @@ func (p *Presence) release(id string, leaving *attachment) {
 	leaving.close()
 }
 
-// close does not wait, since saying goodbye to a dead peer can take seconds.
 func (a *attachment) close() {
 	if a != nil && a.session != nil {
-		go func() { _ = a.session.Close() }()
+		a.session.Abort()
 	}
 }

@@ -22,6 +22,7 @@ const (
 	typeConfirm = "confirm"
 	typeAttach  = "attach"
 	typeLeave   = "leave"
+	typePeer    = "peer"
 )
 
 // typeWatch is the request, within a session, for a stream of updates.
@@ -96,6 +97,10 @@ type attachRequest struct {
 
 type leaveRequest struct {
 	Instance string `json:"instance"`
+}
+
+type peerRequest struct {
+	Generation string `json:"generation"`
 }
 
 // update brings a node's view of one server up to date. The first holds every member.

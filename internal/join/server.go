@@ -33,6 +33,7 @@ type Server struct {
 	Roster      *roster.Store
 	Presence    *Presence
 	Attempts    *Attempts
+	Mesh        *Mesh
 	APIReady    *latest.Value[bool]
 	// Requests returns what an attached member may ask for.
 	Requests func(memberID string) wire.Router
@@ -111,6 +112,10 @@ func (s *Server) converse(ctx context.Context, c *caller) error {
 		return s.serveAttach(ctx, c, request)
 	case typeLeave:
 		return s.serveLeave(ctx, c, request)
+	case typePeer:
+		if s.Mesh != nil {
+			return s.Mesh.accept(ctx, c, request)
+		}
 	case typeAbandon:
 		var abandon abandonRequest
 		_ = request.Decode(&abandon)
@@ -159,4 +164,12 @@ func (s *Server) lookUp(ctx context.Context, read func(*roster.State) error) err
 		return err
 	}
 	return read(state)
+}
+
+// skew applies the policy of the caller's role.
+func (s *Server) skew(role roster.Role, kubernetes string) error {
+	if role == roster.Server {
+		return version.ServerSkew(clip(kubernetes), s.Kubernetes)
+	}
+	return version.Skew(clip(kubernetes), s.Kubernetes)
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"muster/internal/finding"
 	"muster/internal/link"
 	"muster/internal/pki"
 	"muster/internal/roster"
@@ -157,8 +158,8 @@ func WriteGate(paths state.Paths, members *roster.State, presence roster.Presenc
 			removedNodes[member.NodeUID] = true
 		case member.Phase == roster.Active:
 			live[id] = true
-			if err := members.CheckRemoval(member, presence); err != nil {
-				undeletable[member.Name] = err.Error()
+			if err := members.CheckRemoval(member, presence); err != nil && member.Leaving == "" {
+				undeletable[member.Name] = strings.Join(strings.Fields(finding.From(err).Text()), " ")
 			}
 		}
 	}

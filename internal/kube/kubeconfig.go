@@ -10,6 +10,7 @@ import (
 	"muster/internal/address"
 	"muster/internal/link"
 	"muster/internal/pki"
+	"muster/internal/roster"
 	"muster/internal/state"
 )
 
@@ -24,13 +25,13 @@ const (
 // Balancer is the address at which a node reaches the API.
 var Balancer = address.FromAddrPort(netip.AddrPortFrom(link.Localhost, link.BalancerPort))
 
-func kubeconfig(cluster *api.Cluster, user *api.AuthInfo) ([]byte, error) {
-	return clientcmd.Write(api.Config{
-		Clusters:       map[string]*api.Cluster{contextName: cluster},
-		AuthInfos:      map[string]*api.AuthInfo{contextName: user},
-		Contexts:       map[string]*api.Context{contextName: {Cluster: contextName, AuthInfo: contextName}},
-		CurrentContext: contextName,
-	})
+// kubeconfig has a context for each cluster entry, of the same name.
+func kubeconfig(clusters map[string]*api.Cluster, user *api.AuthInfo) ([]byte, error) {
+	contexts := map[string]*api.Context{}
+	for name := range clusters {
+		contexts[name] = &api.Context{Cluster: name, AuthInfo: contextName}
+	}
+	return clientcmd.Write(api.Config{Clusters: clusters, AuthInfos: map[string]*api.AuthInfo{contextName: user}, Contexts: contexts, CurrentContext: contextName})
 }
 
 // Kubeconfig is the file that WriteKubeconfigs writes for a credential.
@@ -43,7 +44,7 @@ func (c Cache) Kubeconfig(credential Credential) string {
 func (c Cache) WriteKubeconfigs(credentials ...Credential) error {
 	for _, credential := range credentials {
 		data, err := kubeconfig(
-			&api.Cluster{Server: Balancer.URL(), CertificateAuthority: c.authorityFile(pki.ServerCA)},
+			map[string]*api.Cluster{contextName: {Server: Balancer.URL(), CertificateAuthority: c.authorityFile(pki.ServerCA)}},
 			&api.AuthInfo{ClientCertificate: c.certificateFile(credential), ClientKey: c.keyFile(credential)})
 		if err == nil {
 			err = state.WriteFile(c.Kubeconfig(credential), data)
@@ -56,16 +57,23 @@ func (c Cache) WriteKubeconfigs(credentials ...Credential) error {
 }
 
 // AdminKubeconfig makes a self-contained kubeconfig with full rights. The server
-// is verified as one of the cluster's, so any address that leads to it works.
-func AdminKubeconfig(secrets *pki.Secrets, server address.Endpoint, now time.Time) ([]byte, error) {
+// is verified as one of the cluster's, so any address that leads to it works. Each
+// spare gets a context of its own, for the day that server is down.
+func AdminKubeconfig(secrets *pki.Secrets, server address.Endpoint, now time.Time, spares ...roster.Peer) ([]byte, error) {
 	key := pki.NewKey()
 	subject := pki.Subject{Name: "muster:admin", Groups: []string{adminsGroup}, Holder: "user:" + pki.NewID()}
 	certificate, err := secrets.Authorities[pki.ClientCA].Issue(subject, key.PublicDER(), now, adminLifetime)
 	if err != nil {
 		return nil, err
 	}
-	return kubeconfig(
-		&api.Cluster{Server: server.URL(), TLSServerName: apiServerName, CertificateAuthorityData: pki.CertificatePEM(secrets.Authorities[pki.ServerCA].Certificate)},
+	at := func(endpoint address.Endpoint) *api.Cluster {
+		return &api.Cluster{Server: endpoint.URL(), TLSServerName: apiServerName, CertificateAuthorityData: pki.CertificatePEM(secrets.Authorities[pki.ServerCA].Certificate)}
+	}
+	clusters := map[string]*api.Cluster{contextName: at(server)}
+	for _, spare := range spares {
+		clusters[contextName+"-"+spare.Name] = at(spare.Endpoints()[0])
+	}
+	return kubeconfig(clusters,
 		&api.AuthInfo{ClientCertificateData: pki.CertificatePEM(certificate), ClientKeyData: key.PEM()})
 }
 

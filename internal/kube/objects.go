@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"hash/crc32"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
 
 	"muster/internal/podnet"
 	"muster/internal/roster"
@@ -20,6 +23,8 @@ import (
 
 // reapplyAfter is how long a deleted or edited object can stay wrong.
 const reapplyAfter = time.Minute
+
+const rbac = "rbac.authorization.k8s.io"
 
 // manifest is one object that Muster owns.
 type manifest struct {
@@ -32,6 +37,10 @@ type manifest struct {
 // Objects keeps the objects that every cluster needs.
 type Objects struct {
 	Client *Client
+	// Authority is the server CA's certificate, in PEM.
+	Authority string
+	// Serving reports whether a server's API is fit for use.
+	Serving func(id string) bool
 
 	applied map[string]appliedManifest
 }
@@ -47,12 +56,22 @@ func (o *Objects) Apply(ctx context.Context, members *roster.State) (err error) 
 	if o.applied == nil {
 		o.applied = map[string]appliedManifest{}
 	}
-	manifests := append(permissions(), apiEndpoints(members)...)
-	for _, m := range append(manifests, dnsService(members)...) {
+	servers := slices.DeleteFunc(members.Servers(), func(server *roster.Member) bool { return !o.Serving(server.ID) })
+	if len(servers) == 0 {
+		servers = members.Servers()
+	}
+	info, err := clusterInfo(*members.Cluster, servers[0].Peer, o.Authority)
+	if err != nil {
+		return err
+	}
+	for _, m := range slices.Concat(permissions(), dnsService(members), apiEndpoints(servers), info) {
 		err = errors.Join(err, o.apply(ctx, m))
 	}
 	return err
 }
+
+// Forget makes the next Apply write everything, since another server may have written meanwhile.
+func (o *Objects) Forget() { o.applied = nil }
 
 func (o *Objects) apply(ctx context.Context, m manifest) error {
 	m.content["apiVersion"], m.content["kind"] = m.apiVersion, m.kind
@@ -77,7 +96,6 @@ func (o *Objects) apply(ctx context.Context, m manifest) error {
 }
 
 func permissions() []manifest {
-	const rbac = "rbac.authorization.k8s.io"
 	binding := func(user, role string) manifest {
 		return manifest{apiVersion: rbac + "/v1", kind: "ClusterRoleBinding", resource: "clusterrolebindings", name: user, content: object{
 			"roleRef":  object{"apiGroup": rbac, "kind": "ClusterRole", "name": role},
@@ -116,8 +134,7 @@ func readyEndpoint(addr netip.Addr) object {
 
 // apiEndpoints lists the servers behind the `kubernetes` Service, for whoever
 // reads them. Pods' packets go to their node's balancer instead.
-func apiEndpoints(members *roster.State) []manifest {
-	servers := members.Servers()
+func apiEndpoints(servers []*roster.Member) []manifest {
 	var endpoints, addresses []object
 	for _, server := range servers {
 		// One slice has one port.
@@ -135,6 +152,24 @@ func apiEndpoints(members *roster.State) []manifest {
 			content: object{"subsets": []object{{"addresses": addresses, "ports": ports}}},
 		},
 	}
+}
+
+// clusterInfo is where tools look for the cluster's address and CA. It names an
+// endpoint if the cluster has one, and otherwise a server that is up now.
+func clusterInfo(cluster roster.Cluster, server roster.Peer, authority string) ([]manifest, error) {
+	const name = "cluster-info"
+	entrance := append(cluster.Entrances(server.Port), server.Endpoints()...)[0]
+	config, err := clientcmd.Write(api.Config{Clusters: map[string]*api.Cluster{"": {Server: entrance.URL(), CertificateAuthorityData: []byte(authority)}}})
+	return []manifest{
+		{apiVersion: "v1", kind: "ConfigMap", resource: "configmaps", namespace: metav1.NamespacePublic, name: name, content: object{"data": object{"kubeconfig": string(config)}}},
+		{apiVersion: rbac + "/v1", kind: "Role", resource: "roles", namespace: metav1.NamespacePublic, name: "muster:" + name, content: object{
+			"rules": []object{{"apiGroups": []string{""}, "resources": []string{"configmaps"}, "resourceNames": []string{name}, "verbs": []string{"get"}}},
+		}},
+		{apiVersion: rbac + "/v1", kind: "RoleBinding", resource: "rolebindings", namespace: metav1.NamespacePublic, name: "muster:" + name, content: object{
+			"roleRef":  object{"apiGroup": rbac, "kind": "Role", "name": "muster:" + name},
+			"subjects": []object{{"apiGroup": rbac, "kind": "Group", "name": "system:authenticated"}},
+		}},
+	}, err
 }
 
 // dnsService sends each pod's queries to the CoreDNS of its own node.

@@ -56,6 +56,6 @@ func TestDNSSlicesOfAFullClusterStayWithinTheLimit(t *testing.T) {
 func TestAPIEndpointsAreTheServers(t *testing.T) {
 	server := newMember("s1", 0)
 	server.Role, server.Port, server.Addresses = roster.Server, 7443, rostertest.Addresses("2001:db8::10", "192.0.2.10")
-	testkit.HasJSON(t, testkit.JSON(apiEndpoints(rosterOf(settings, server, newMember("pi-4", 1)))[0].content),
+	testkit.HasJSON(t, testkit.JSON(apiEndpoints(rosterOf(settings, server, newMember("pi-4", 1)).Servers())[0].content),
 		`{"addressType": "IPv6", "ports": [{"port": 7443}], "endpoints": [{"addresses": ["2001:db8::10"]}]}`)
 }

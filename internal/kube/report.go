@@ -59,6 +59,9 @@ func messageOf(f *finding.Finding) string {
 	return fmt.Sprintf("%.1000s", finding.Printable(f.Error()+"; fix: "+f.Fix))
 }
 
+// Forget makes the next Show publish everything, since another server may have done so meanwhile.
+func (r *Reporter) Forget() { r.shown = nil }
+
 // Show publishes what has changed. findingsOf reports false for a member that has told this server nothing.
 func (r *Reporter) Show(ctx context.Context, members *roster.State, findingsOf func(id string) ([]*finding.Finding, bool)) (err error) {
 	shown := map[string]shownHealth{}

@@ -20,6 +20,7 @@ var Localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // Route is a way to an API server that is known to be good.
 type Route struct {
+	ServerID string
 	Endpoint address.Endpoint
 	// Alive ends when the route stops being good. Its connections are then
 	// closed, so that watches move to another server.
@@ -50,15 +51,26 @@ func (b Balancer) Serve(ctx context.Context, listener net.Listener) {
 		waiting, cancel := context.WithTimeout(ctx, apiWait)
 		defer cancel()
 		routes, _ := b.Routes.Await(waiting, func(routes []Route) bool { return len(routes) > 0 })
-		for _, route := range routes {
-			server, err := b.Dial(waiting, route.Endpoint)
-			if err != nil {
-				continue
-			}
-			stop := context.AfterFunc(route.Alive, func() { _, _ = client.Close(), server.Close() })
+		b.Forward(waiting, client, routes)
+	})
+}
+
+// Forward carries a connection over the first of the routes that takes it. ctx bounds only the dialling.
+func (b Balancer) Forward(ctx context.Context, client net.Conn, routes []Route) {
+	for _, route := range routes {
+		if server := b.dial(ctx, route); server != nil {
+			defer context.AfterFunc(route.Alive, func() { _, _ = client.Close(), server.Close() })()
 			Pipe(client, server)
-			stop()
 			return
 		}
-	})
+	}
+}
+
+// dial gives up as soon as the route is known to be bad, which is sooner than the dialer would.
+func (b Balancer) dial(ctx context.Context, route Route) *net.TCPConn {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(route.Alive, cancel)()
+	server, _ := b.Dial(ctx, route.Endpoint)
+	return server
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,6 +22,8 @@ const (
 	// apiWait is how long a connection is held for an API server that is still
 	// starting. Clients then need no backoff to be served at the first moment.
 	apiWait = 9 * time.Second
+	// maxDetours bounds the connections that are being carried to another server.
+	maxDetours = 1024
 
 	recordHeaderSize = 5
 	handshakeRecord  = 0x16
@@ -34,11 +37,15 @@ type Door struct {
 	TLS *tls.Config
 	// API takes over a connection that nothing has been read from.
 	API func(ctx context.Context, conn *net.TCPConn) error
+	// Detour, if set, is offered an API connection first. It returns a function
+	// that carries the connection to another server, or nil to leave it to API.
+	Detour func() func(context.Context, net.Conn)
 	// Muster serves a connection after its handshake. Until it calls
 	// authenticated, the connection counts against the limits on strangers.
 	Muster func(ctx context.Context, conn *tls.Conn, authenticated func())
 
 	strangers lobby
+	detours   atomic.Int32
 }
 
 // Serve takes a TCP listener, and returns when ctx ends.
@@ -68,13 +75,30 @@ func (d *Door) Serve(ctx context.Context, listener net.Listener) {
 		if !offersMuster(record) {
 			ctx, cancel := context.WithTimeout(ctx, apiWait)
 			defer cancel()
-			_ = d.API(ctx, conn)
+			d.serveAPI(ctx, conn, leaveLobby)
 			return
 		}
 		if secured := tls.Server(conn, d.TLS); secured.Handshake() == nil {
 			d.Muster(ctx, secured, leaveLobby)
 		}
 	})
+}
+
+func (d *Door) serveAPI(ctx context.Context, conn *net.TCPConn, leaveLobby func()) {
+	var forward func(context.Context, net.Conn)
+	if d.Detour != nil {
+		forward = d.Detour()
+	}
+	if forward == nil {
+		_ = d.API(ctx, conn)
+		return
+	}
+	defer d.detours.Add(-1)
+	if d.detours.Add(1) <= maxDetours {
+		leaveLobby()
+		_ = conn.SetDeadline(time.Time{})
+		forward(ctx, conn)
+	}
 }
 
 var errNotTLS = errors.New("not a TLS handshake")

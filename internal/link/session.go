@@ -2,8 +2,10 @@ package link
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -12,39 +14,85 @@ import (
 )
 
 const (
-	// A node notices a silent server after at most nodeKeepalive plus pingTimeout.
-	nodeKeepalive = 2 * time.Second
-	// A server asks less often, as it has many nodes, and pings one when it must know.
-	serverKeepalive = 5 * time.Second
-	pingTimeout     = 5 * time.Second
-	streamWindow    = 1 << 20
+	// With nowhere else to go, an end gives up on the other after keepalive plus pingTimeout.
+	keepalive   = 5 * time.Second
+	pingTimeout = 5 * time.Second
+	// AbortWhenSilent pings every quickPing, and gives up after longestSilence.
+	quickPing      = 500 * time.Millisecond
+	longestSilence = 2500 * time.Millisecond
+	streamWindow   = 1 << 20
 )
 
 // Session carries requests and tunnels, in both directions, over the one
 // connection that a node has opened to a server.
 type Session struct {
 	*yamux.Session
+	conn       *heard
 	replyLimit int
 }
 
-// NodeSession starts the node's end.
-func NodeSession(conn net.Conn) (*Session, error) {
-	session, err := yamux.Client(conn, sessionConfig(nodeKeepalive))
-	return &Session{session, wire.ReplyLimit}, err
+// heard counts a connection's reads. Any byte shows that the other end is there,
+// which a ping may fail to when it queues behind a large transfer.
+type heard struct {
+	net.Conn
+	reads atomic.Uint64
 }
 
-// ServerSession starts the server's end.
+func (h *heard) Read(buffer []byte) (int, error) {
+	defer h.reads.Add(1)
+	return h.Conn.Read(buffer)
+}
+
+// NodeSession starts the end that dialled.
+func NodeSession(conn net.Conn) (*Session, error) {
+	return newSession(yamux.Client, conn, wire.ReplyLimit)
+}
+
+// ServerSession starts the end that answered.
 func ServerSession(conn net.Conn) (*Session, error) {
 	const largestNodeReply = 1 << 20
-	session, err := yamux.Server(conn, sessionConfig(serverKeepalive))
-	return &Session{session, largestNodeReply}, err
+	return newSession(yamux.Server, conn, largestNodeReply)
 }
 
-func sessionConfig(keepalive time.Duration) *yamux.Config {
+func newSession(start func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error), conn net.Conn, replyLimit int) (*Session, error) {
 	config := yamux.DefaultConfig()
 	config.KeepAliveInterval, config.ConnectionWriteTimeout = keepalive, pingTimeout
 	config.MaxStreamWindowSize, config.LogOutput = streamWindow, io.Discard
-	return config
+	counted := &heard{Conn: conn}
+	session, err := start(counted, config)
+	return &Session{session, counted, replyLimit}, err
+}
+
+// Abort ends the session at once. Close would first say goodbye, which takes seconds if the other end is dead.
+func (s *Session) Abort() {
+	conn := s.conn.Conn
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	_ = conn.Close()
+}
+
+// AbortWhenSilent ends the session within seconds of the other end going silent,
+// at times when hurry says so. It returns once the session has ended.
+func (s *Session) AbortWhenSilent(hurry func() bool) {
+	ticker := time.NewTicker(quickPing)
+	defer ticker.Stop()
+	// Silence is counted in ticks, so that a stall of this machine is not blamed on the other.
+	var reads uint64
+	for silence := time.Duration(0); ; {
+		select {
+		case <-s.CloseChan():
+			return
+		case <-ticker.C:
+		}
+		if now := s.conn.reads.Load(); now != reads || !hurry() {
+			reads, silence = now, 0
+		} else if silence += quickPing; silence < longestSilence {
+			go func() { _, _ = s.Ping() }()
+		} else {
+			s.Abort()
+		}
+	}
 }
 
 // Stream sends a request on a new stream, and returns the stream once the
@@ -54,12 +102,16 @@ func (s *Session) Stream(ctx context.Context, messageType string, request, reply
 	if err != nil {
 		return wire.Conn{}, err
 	}
-	conn := wire.Conn{Conn: stream, Limit: s.replyLimit}
-	if err := conn.Call(ctx, messageType, request, reply); err != nil {
-		_ = conn.Close()
+	return Request(ctx, wire.Conn{Conn: stream, Limit: s.replyLimit}, messageType, request, reply)
+}
+
+// Request is Stream for a stream that is open already. It closes the stream if the request fails.
+func Request(ctx context.Context, stream wire.Conn, messageType string, request, reply any) (wire.Conn, error) {
+	if err := stream.Call(ctx, messageType, request, reply); err != nil {
+		_ = stream.Close()
 		return wire.Conn{}, err
 	}
-	return conn, nil
+	return stream, nil
 }
 
 // Call makes one request.

@@ -24,9 +24,9 @@ type dialRequest struct {
 	Address netip.AddrPort `json:"address"`
 }
 
-// Dial connects to an address as the node at the other end sees it.
-func (s *Session) Dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-	conn, err := s.Stream(ctx, TypeDial, dialRequest{to}, nil)
+// Dial turns a new stream to a node into a connection to an address as that node sees it.
+func Dial(ctx context.Context, stream net.Conn, to netip.AddrPort) (net.Conn, error) {
+	conn, err := Request(ctx, wire.Conn{Conn: stream, Limit: wire.RequestLimit}, TypeDial, dialRequest{to}, nil)
 	return conn.Conn, err
 }
 
@@ -45,12 +45,17 @@ func ServeDials(allowed func(netip.AddrPort) bool) wire.Handler {
 		if err != nil {
 			return err
 		}
-		defer target.Close()
-		defer context.AfterFunc(ctx, func() { _ = target.Close() })()
-		if stream.Send(wire.TypeOK, nil) == nil {
-			Pipe(stream.Conn, target)
-		}
+		Splice(ctx, stream, target)
 		return nil
+	}
+}
+
+// Splice accepts the request that opened a stream, and joins the stream to target until either ends.
+func Splice(ctx context.Context, stream wire.Conn, target net.Conn) {
+	defer target.Close()
+	defer context.AfterFunc(ctx, func() { _ = target.SetDeadline(time.Now()) })()
+	if stream.Send(wire.TypeOK, nil) == nil {
+		Pipe(stream.Conn, target)
 	}
 }
 

@@ -59,7 +59,7 @@ func tunnel(t *testing.T) (*net.TCPConn, *link.Session) {
 	kubelet := counter(t, "K")
 	server, node := attached(t, kubelet)
 	conn := egress(t, kubelet, func(ctx context.Context, to address.Endpoint) (net.Conn, error) {
-		return server.Dial(ctx, netip.MustParseAddrPort(to.String()))
+		return link.Dial(ctx, testkit.Must(server.Open()), netip.MustParseAddrPort(to.String()))
 	})
 	const opening = "HTTP/1.1 200 OK\r\n\r\nK"
 	testkit.Equal(t, read(t, conn, len(opening)), opening)
@@ -79,7 +79,7 @@ func TestTunnelEndsWithItsSession(t *testing.T) {
 
 func TestNodeDialsOnlyWhatItAllows(t *testing.T) {
 	server, _ := attached(t, counter(t, "K"))
-	_, err := server.Dial(testkit.Context(t), netip.MustParseAddrPort(counter(t, "X").String()))
+	_, err := link.Dial(testkit.Context(t), testkit.Must(server.Open()), netip.MustParseAddrPort(counter(t, "X").String()))
 	testkit.Code(t, err, finding.NotAllowed)
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -75,22 +74,10 @@ func describeToken(record *roster.Token) Token {
 	return described
 }
 
-// tokenEndpoints returns where a new machine may look for the cluster: this server, the others, then the extra names.
+// tokenEndpoints returns where a new machine may look for the cluster: this server, its endpoints, then the other servers.
 func (s *server) tokenEndpoints(members *roster.State) []address.Endpoint {
-	endpoints := s.self.Endpoints()
-	for _, server := range members.Servers() {
-		endpoints = append(endpoints, server.Endpoints()...)
-	}
-	for _, name := range members.Cluster.Settings.TLSSANs {
-		// A wildcard is no address, and does not parse.
-		if endpoint, err := address.Parse(name); err == nil {
-			endpoints = append(endpoints, endpoint.WithPort(s.self.Port))
-		}
-	}
-	return slices.DeleteFunc(address.Distinct(endpoints), func(endpoint address.Endpoint) bool {
-		addr, _ := endpoint.Addr()
-		return addr.IsLoopback() || addr == netip.IPv4Unspecified() || endpoint.Host() == "localhost"
-	})
+	_, others := join.View{Peers: members.Peers()}.Endpoints(nil, s.self.ID)
+	return address.Distinct(s.self.Endpoints(), members.Cluster.Entrances(s.self.Port), others)
 }
 
 func (s *server) createToken(ctx context.Context, request TokenRequest) (NewToken, error) {
@@ -155,8 +142,9 @@ func (s *server) removeMember(ctx context.Context, name string) (Member, error) 
 	removed, err := s.changeMember(ctx, name, func(members *roster.State, member *roster.Member) error {
 		return members.Remove(member.ID, "an administrator removed it, on "+s.self.Name, clock.Now(), s.presence)
 	})
-	if err == nil {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
+	// A server that removes itself will not be there to see the end.
+	if err == nil && removed.ID != s.self.ID {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		_, _ = s.gated.Await(ctx, func(members *roster.State) bool {
 			member := members.Members[removed.ID]
@@ -167,11 +155,13 @@ func (s *server) removeMember(ctx context.Context, name string) (Member, error) 
 }
 
 func (s *server) replaceMember(ctx context.Context, name string) (Member, error) {
+	running := false
 	if member, err := s.roster.Latest.Get().Find(name); err == nil {
-		s.presence.Verify(member.ID)
+		_, elsewhere := s.seenElsewhere(member.ID, "")
+		running = s.presence.Verify(member.ID) || elsewhere
 	}
 	return s.changeMember(ctx, name, func(members *roster.State, member *roster.Member) error {
-		return members.AllowReplacement(member, s.presence.Session(member.ID) != nil, s.presence)
+		return members.AllowReplacement(member, running, s.presence)
 	})
 }
 
@@ -181,6 +171,12 @@ func (s *server) listJoins(context.Context, wire.None) (Joins, error) {
 
 // makeKubeconfig takes the address to put in it, if the user gave one.
 func (s *server) makeKubeconfig(_ context.Context, given []address.Endpoint) (string, error) {
-	data, err := kube.AdminKubeconfig(s.secrets, append(given, s.self.Endpoints()...)[0], clock.Now())
+	members := s.roster.Latest.Get()
+	var spares []roster.Peer
+	if servers := roster.ServersAmong(members.Peers()); len(given) == 0 && len(servers) > 1 {
+		spares = servers
+	}
+	entrance := slices.Concat(given, members.Cluster.Entrances(s.self.Port), s.self.Endpoints())[0]
+	data, err := kube.AdminKubeconfig(s.secrets, entrance, clock.Now(), spares...)
 	return string(data), err
 }

@@ -52,8 +52,11 @@ func (o Operation[Request, Reply]) onServer(n *node, router wire.Router, serve f
 		if n.options.Role != roster.Server {
 			return reply, finding.New(finding.NotAllowed, "this machine is an agent, and only servers can do that").WithFix("run the command on a server")
 		}
+		if m := n.member.Get(); m != nil && m.remembered().Removed != nil {
+			return reply, m.remembered().Removed
+		}
 		s, err := n.server.Await(ctx, func(s *server) bool { return s != nil })
-		if err != nil || s.awaitRoster(ctx) != nil {
+		if err != nil || s.awaitRosterBriefly(ctx) != nil {
 			return reply, finding.New(finding.QuorumLost, "this server has not opened the roster yet").WithFix("its status says what it is waiting for")
 		}
 		return serve(s, ctx, request)
@@ -97,6 +100,10 @@ func (n *node) serveControl(ctx context.Context) error {
 	ListTokens.onServer(n, router, (*server).listTokens)
 	RevokeToken.onServer(n, router, (*server).revokeToken)
 	MakeKubeconfig.onServer(n, router, (*server).makeKubeconfig)
+	AddEndpoint.onServer(n, router, (*server).addEndpoint)
+	RemoveEndpoint.onServer(n, router, (*server).removeEndpoint)
+	ListEndpoints.onServer(n, router, (*server).listEndpoints)
+	addSeed.handle(router, n.addSeed)
 	n.tasks.Go(func() { router.Serve(ctx, listener) })
 	return nil
 }

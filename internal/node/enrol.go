@@ -26,8 +26,13 @@ const (
 func (n *node) establish(ctx context.Context, p *plan) (state.Identity, error) {
 	membership := p.identity.Membership
 	switch {
-	case p.founds():
+	case membership == nil && p.mayFound() && !p.client().AnyCluster(ctx, p.config.Servers):
+		if ctx.Err() != nil {
+			return p.identity, context.Cause(ctx)
+		}
 		return n.found(p)
+	case membership == nil && p.checkToken() != nil:
+		return p.identity, p.checkToken()
 	case membership == nil || p.canResume():
 		return n.enrol(ctx, p)
 	}
@@ -76,7 +81,7 @@ func (n *node) found(p *plan) (state.Identity, error) {
 	cluster := roster.Cluster{Format: roster.Format, ID: pki.NewID(), Generation: roster.Generation{ID: pki.NewID()}, Founded: founder.Joined, Settings: settings}
 	secrets := pki.NewSecrets(cluster.ID, cluster.Founded)
 	identity := state.Identity{Key: p.identity.Key, Membership: &state.Membership{
-		Cluster: cluster, Self: founder.Peer, Authorities: secrets.Public(), Founder: &founder, Remembered: p.local,
+		Cluster: cluster, Self: founder.Peer, Authorities: secrets.Public(), Founder: &founder, Seeds: p.config.Servers, Remembered: p.local,
 	}}
 	if err := p.paths.Stage(identity, secrets); err != nil {
 		return identity, err
@@ -111,10 +116,13 @@ func (n *node) enrol(ctx context.Context, p *plan) (state.Identity, error) {
 		if p.token.Shared != "" && finding.Is(err, finding.TokenUnknown, finding.RateLimited) {
 			pause = secretRetry
 		}
-		if !latest.Sleep(ctx, pause) {
+		paused := time.Now()
+		hints := newestFirst(p.hintsForToken(ctx, err), p.hints)
+		if !latest.Sleep(ctx, pause-time.Since(paused)) {
 			return p.identity, context.Cause(ctx)
 		}
 		*p = *n.reread(ctx, p)
+		p.hints = hints
 	}
 }
 
@@ -143,7 +151,7 @@ func (p *plan) enrolOnce(ctx context.Context, save func(*state.Membership) error
 		Save: func(welcome join.Welcome) error {
 			membership = &state.Membership{
 				Cluster: welcome.Cluster, Self: welcome.Self, Authorities: welcome.Authorities,
-				Seeds: p.endpoints(), Remembered: p.local,
+				Seeds: p.endpoints(), Remembered: p.local, Joining: p.role == roster.Server,
 			}
 			if err := membership.Check(); err != nil {
 				return finding.New(finding.ProtocolError, "the server's welcome cannot be used: %v", err)

@@ -75,21 +75,14 @@ func (n *node) newMember(first *plan, identity state.Identity, programs programs
 		n.board.Set("name", finding.New(finding.SettingConflict, "node-name is %q, but this node joined as %q and keeps that name", p.wantedName(), m.self.Name).AsWarning())
 	}
 
-	seeds := address.Distinct(n.config.Servers, membership.Seeds)
-	seeds = seeds[:min(len(seeds), mostSeeds)]
+	seeds := newestFirst(n.config.Servers, membership.Seeds)
 	m.keeper = &join.Keeper{
 		Client: p.client(), Trust: trust(n.paths, membership), Instance: n.instance, Machine: m.self.Machine, Seeds: seeds,
 		Requests: wire.Router{link.TypeDial: link.ServeDials(m.mayDial), typeProbe: wire.Unary(m.serveProbe)},
 	}
-	if m.self.Role == roster.Server {
-		m.keeper.Own = m.ownDoor()
-	}
-	m.keeper.View.Set(join.View{Cluster: membership.Cluster, Peers: n.paths.LoadPeers(membership.Cluster.ID)})
+	m.keeper.View.Set(savedView(n.paths, membership))
 	return m, m.remember(func(saved *state.Membership) { saved.Self, saved.Seeds, saved.Remembered = m.self, seeds, p.local })
 }
-
-// mostSeeds bounds the addresses that a node collects from its user over the years.
-const mostSeeds = 32
 
 // trust binds a node that has joined to its cluster alone.
 func trust(paths state.Paths, membership *state.Membership) join.Trust {
@@ -113,6 +106,7 @@ func (m *member) ownDoor() address.Endpoint {
 // currentAddresses keeps the last good ones while the machine has none that fit, as before DHCP has answered.
 func (m *member) currentAddresses() []netip.Addr {
 	interfaces, _ := host.Interfaces()
+	interfaces = host.Without(interfaces, m.remembered().Cluster.FloatingAddresses())
 	addresses, err := m.settings.Fit(m.plan.addresses(interfaces, netip.Addr{}), nil)
 	m.board.Set("addresses", err)
 	if err != nil {
@@ -140,12 +134,15 @@ func (m *member) run(ctx, plumbing context.Context, own *server) error {
 	if err := m.serveBalancer(plumbing); err != nil {
 		return err
 	}
-	m.tasks.Go(func() {
-		// A server's first word with itself would only time out while its etcd starts.
-		if own == nil || own.awaitRoster(ctx) == nil {
-			m.keeper.Run(plumbing)
-		}
-	})
+	if m.remembered().Removed == nil {
+		m.tasks.Go(func() { m.keeper.Run(plumbing) })
+		m.tasks.Go(func() { m.lookOnLAN(ctx, own) })
+	}
+	missing := []signal{&m.keeper.Missing}
+	if own != nil {
+		missing = append(missing, &own.mesh.Sessions)
+	}
+	m.repair(ctx, "servers", time.Hour, m.reportMissing(own), missing...)
 	m.repair(ctx, "link", time.Hour, m.followVerdict, &m.keeper.Trouble)
 	m.repair(ctx, "view", time.Hour, m.saveView, &m.keeper.View)
 	m.repair(ctx, "clock", checkInterval, m.report, &m.keeper.Links, &m.findingsChanged)
@@ -160,8 +157,11 @@ func (m *member) run(ctx, plumbing context.Context, own *server) error {
 	return m.runPods(ctx)
 }
 
+func (m *member) balancer() link.Balancer {
+	return link.Balancer{Dial: m.keeper.Dial, Routes: &m.keeper.Routes}
+}
+
 func (m *member) serveBalancer(ctx context.Context) error {
-	balancer := link.Balancer{Dial: m.keeper.Dial, Routes: &m.keeper.Routes}
 	addresses := []netip.Addr{link.Localhost}
 	if !m.self.NoPods {
 		addresses = append(addresses, podnet.Gateway(m.self.PodCIDRs[0]))
@@ -171,7 +171,7 @@ func (m *member) serveBalancer(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		m.tasks.Go(func() { balancer.Serve(ctx, listener) })
+		m.tasks.Go(func() { m.balancer().Serve(ctx, listener) })
 	}
 	return nil
 }
@@ -187,18 +187,22 @@ var kubeletAddress = netip.AddrPortFrom(link.Localhost, kube.KubeletPort)
 // followVerdict acts on what the servers last said about this node.
 func (m *member) followVerdict(context.Context) error {
 	trouble := m.keeper.Trouble.Get()
-	removed := m.remembered().Removed
-	switch {
-	case len(m.keeper.Links.Get()) > 0:
-		m.excluded.Set(false)
-		return m.remember(func(saved *state.Membership) { saved.Confirmed, saved.Removed = true, nil })
-	case finding.Is(trouble, finding.NodeRemoved):
-		m.excluded.Set(true)
-		return errors.Join(trouble, m.remember(func(saved *state.Membership) { saved.Removed = finding.From(trouble) }))
-	case finding.Is(trouble, finding.NodeCloned):
-		m.excluded.Set(true)
+	switch removed := m.remembered().Removed; {
 	case removed != nil:
 		return removed
+	case finding.Is(trouble, finding.NodeRemoved):
+		m.excluded.Set(true)
+		err := m.remember(func(saved *state.Membership) { saved.Removed = finding.From(trouble) })
+		if err == nil && m.self.Role == roster.Server {
+			// The next run starts no control plane, and opens no door.
+			m.end(errRestart)
+		}
+		return errors.Join(trouble, err)
+	case finding.Is(trouble, finding.NodeCloned):
+		m.excluded.Set(true)
+	case len(m.keeper.Links.Get()) > 0:
+		m.excluded.Set(false)
+		return m.remember(func(saved *state.Membership) { saved.Confirmed = true })
 	}
 	return trouble
 }

@@ -114,7 +114,7 @@ func (n *node) run(ctx context.Context, plan *plan) error {
 	plumbing, stopPlumbing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopPlumbing()
 	var s *server
-	if m.self.Role == roster.Server {
+	if m.self.Role == roster.Server && !m.excluded.Get() {
 		if s, err = n.newServer(plumbing, m); err != nil {
 			return err
 		}
@@ -123,7 +123,7 @@ func (n *node) run(ctx context.Context, plan *plan) error {
 	n.member.Set(m)
 	var halves sync.WaitGroup
 	if s != nil {
-		halves.Go(func() { n.endOn(s.start(ctx)) })
+		halves.Go(func() { n.endOn(s.start(ctx, plumbing)) })
 	}
 	halves.Go(func() { n.endOn(m.run(ctx, plumbing, s)) })
 	halves.Wait()

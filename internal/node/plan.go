@@ -37,6 +37,8 @@ type plan struct {
 	port       uint16
 	noPods     bool
 	kubernetes string
+	// hints are where the LAN says that the token's cluster is.
+	hints []address.Endpoint
 }
 
 func newPlan(ctx context.Context, cfg *config.Config, role roster.Role, identity state.Identity) (*plan, error) {
@@ -54,14 +56,21 @@ func newPlan(ctx context.Context, cfg *config.Config, role roster.Role, identity
 			return nil, err
 		}
 	}
+	if role == roster.Server {
+		// What the other servers must know is the version of the API server, which is always the packed one.
+		if err := version.Skew(p.kubernetes, version.Kubernetes); err != nil {
+			return nil, err
+		}
+		p.kubernetes = version.Kubernetes
+	}
 	return p, nil
 }
 
 func (p *plan) joined() bool { return p.identity.Membership != nil }
 
-// founds reports whether this start creates a cluster.
-func (p *plan) founds() bool {
-	return !p.joined() && p.role == roster.Server && p.token.Generated == nil && len(p.config.Servers) == 0
+// mayFound reports whether this machine would create a cluster if it had none.
+func (p *plan) mayFound() bool {
+	return p.role == roster.Server && p.token.Generated == nil && (len(p.config.Servers) == 0 || p.config.ClusterInit)
 }
 
 // recall lays the settings that were given over those that the node remembers.
@@ -90,6 +99,9 @@ func (p *plan) recall() {
 	if cfg.ClusterProxy != nil {
 		p.local.ClusterProxy = cfg.ClusterProxy.String()
 	}
+	if cfg.Given("disable-discovery") {
+		p.local.NoDiscovery = cfg.DisableDiscovery
+	}
 	if cfg.Given("snapshotter") {
 		p.local.Snapshotter = cfg.Snapshotter
 	}
@@ -108,7 +120,7 @@ func (p *plan) client() join.Client {
 // token's, so that a mistake in them is reported and not papered over.
 func (p *plan) endpoints() []address.Endpoint {
 	if len(p.config.Servers) == 0 && p.token.Generated != nil {
-		return p.token.Generated.Servers
+		return address.Distinct(p.token.Generated.Servers, p.hints)
 	}
 	return p.config.Servers
 }
@@ -166,7 +178,7 @@ func (p *plan) apply(source netip.Addr) (roster.Application, error) {
 	return roster.Application{
 		Name: p.wantedName(), Role: p.role, Machine: p.machine(p.addresses(interfaces, source)),
 		Networks: networks[:min(len(networks), mostNetworks)],
-		Labels:   p.config.NodeLabels, Taints: p.config.NodeTaints, Hardware: host.Hardware(),
+		Labels:   p.config.NodeLabels, Taints: p.config.NodeTaints, Hardware: host.Hardware(), Settings: p.givenSettings(),
 	}, nil
 }
 
@@ -191,8 +203,8 @@ func (p *plan) sharedSecrets() (map[string]string, error) {
 			With("where", "%s", p.config.Origin("agent-token"))
 	}
 	secrets := map[string]string{}
-	// A server that joins with a shared secret uses it; only a server that was given no other server sets it.
-	if p.token.Shared != "" && len(p.config.Servers) == 0 {
+	// A server that was told to join only uses its secret, and does not set the cluster's.
+	if p.token.Shared != "" && p.mayFound() {
 		secrets[roster.SharedForAll] = p.token.Shared
 	}
 	if forAgents.Shared != "" {

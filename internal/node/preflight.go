@@ -101,7 +101,7 @@ func (p *plan) check() error {
 	if err := cmp.Or(roster.CheckName(p.wantedName()), roster.CheckLabels(p.role, p.config.NodeLabels, p.config.NodeTaints)); err != nil {
 		return err
 	}
-	if p.founds() {
+	if p.mayFound() {
 		_, _, err := p.founder()
 		return err
 	}

@@ -51,7 +51,7 @@ func (s *server) probeCluster(ctx context.Context, _ wire.None) (doctor.Matrix, 
 	}
 	_ = work.Wait()
 
-	online := memberList{s.online()}
+	online := memberList{s.online(ctx)}
 	rows := make([]doctor.Row, len(members))
 	skews := make([]error, len(members))
 	for i, member := range members {
@@ -59,13 +59,12 @@ func (s *server) probeCluster(ctx context.Context, _ wire.None) (doctor.Matrix, 
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
 			row := &rows[i]
-			session := s.presence.Session(member.ID)
-			if session == nil || session.Call(ctx, typeProbe, online, row) != nil {
+			if s.askMember(ctx, member.ID, typeProbe, online, row) != nil {
 				*row = doctor.Row{Offline: true}
 			} else {
 				row.ClockOffsetSeconds = row.Time.Sub(clock.Now()).Round(10 * time.Millisecond).Seconds()
 				skews[i] = clock.Skew(member.Name, row.Time, s.self.Name, clock.Now())
-				if source := s.presence.Source(member.ID); !source.IsLoopback() && !slices.Contains(member.Addresses, source) {
+				if source := s.presence.Source(member.ID); source.IsValid() && !source.IsLoopback() && !slices.Contains(member.Addresses, source) {
 					row.SeenFrom = source
 				}
 			}

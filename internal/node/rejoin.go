@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/address"
 	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/host"
@@ -90,7 +91,7 @@ func planRejoin(ctx context.Context, given *config.Config, old *state.Membership
 		}
 		sameCluster := p.token.Generated == nil || p.token.Generated.Cluster.ClusterID == old.Cluster.ID
 		if len(cfg.Servers) == 0 && sameCluster {
-			cfg.Servers = append(p.endpoints(), knownServers(p.paths, old)...)
+			cfg.Servers = address.Distinct(p.endpoints(), knownServers(p.paths, old))
 		}
 	}
 	return p, cmp.Or(p.checkToken(), p.checkNodeIPs(), roster.CheckName(p.wantedName()))

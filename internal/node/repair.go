@@ -22,8 +22,11 @@ type signal interface{ Changed() <-chan struct{} }
 
 // repair starts a loop that runs step: now, whenever a signal changes, every
 // interval, and soon after a failure. The outcome stands on the board under name.
-func (n *node) repair(ctx context.Context, name string, interval time.Duration, step func(context.Context) error, signals ...signal) {
+// The channel closes when the loop has ended.
+func (n *node) repair(ctx context.Context, name string, interval time.Duration, step func(context.Context) error, signals ...signal) <-chan struct{} {
+	ended := make(chan struct{})
 	n.tasks.Go(func() {
+		defer close(ended)
 		var failingSince time.Time
 		retry := firstRepairRetry
 		for {
@@ -54,4 +57,14 @@ func (n *node) repair(ctx context.Context, name string, interval time.Duration, 
 			}
 		}
 	})
+	return ended
+}
+
+// passing strips an error of its diagnosis, for a loop whose failure is only a
+// symptom of what another loop reports, such as a lost quorum.
+func passing(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(err.Error())
 }

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -43,7 +44,7 @@ type memberList struct {
 // memberRequests is all that the member can ask of this server. None of it takes
 // an identity from the request: the session has settled who is asking.
 func (s *server) memberRequests(id string) wire.Router {
-	return wire.Router{
+	requests := wire.Router{
 		typeSign: wire.Unary(func(ctx context.Context, requests kube.Requests) (kube.Certificates, error) {
 			return s.sign(ctx, id, requests)
 		}),
@@ -51,20 +52,20 @@ func (s *server) memberRequests(id string) wire.Router {
 			s.presence.SetFindings(id, slices.DeleteFunc(request.Findings[:min(len(request.Findings), mostFindings)], func(f *finding.Finding) bool { return f == nil }))
 			return reportReply{clock.Now()}, nil
 		}),
-		typeOnline: wire.Unary(func(context.Context, wire.None) (memberList, error) {
-			return memberList{s.online()}, nil
+		typeOnline: wire.Unary(func(ctx context.Context, _ wire.None) (memberList, error) {
+			return memberList{s.online(ctx)}, nil
 		}),
 	}
-}
-
-// online returns the IDs of the members that are attached to this server, by name.
-func (s *server) online() (ids []string) {
-	for _, member := range s.roster.Latest.Get().In(roster.Active) {
-		if s.presence.Session(member.ID) != nil {
-			ids = append(ids, member.ID)
+	joining := s.joiningServerRequests(id)
+	if member := s.roster.Latest.Get().Members[id]; member == nil || member.Role != roster.Server {
+		for name := range joining {
+			joining[name] = func(context.Context, wire.Conn, wire.Message) error {
+				return finding.New(finding.NotAllowed, "only a server may ask for %q", name)
+			}
 		}
 	}
-	return ids
+	maps.Copy(requests, joining)
+	return requests
 }
 
 // sign waits until the API server would honour the certificates, and until the
@@ -98,15 +99,15 @@ func (s *server) serveEgress(ctx context.Context) error {
 // connect takes the API server to a kubelet, a pod or a node through that node's
 // tunnel. Anything else, such as an ExternalName Service, is dialled from here.
 func (s *server) connect(ctx context.Context, target address.Endpoint) (net.Conn, error) {
-	member, to := tunnelTo(s.roster.Latest.Get(), target, func(id string) bool { return s.presence.Session(id) != nil })
+	member, to := tunnelTo(s.roster.Latest.Get(), target, s.presence.Connected)
 	if member == nil {
 		return (&net.Dialer{}).DialContext(ctx, "tcp", target.String())
 	}
-	session := s.presence.Session(member.ID)
-	if session == nil {
+	stream, err := s.openTo(ctx, member.ID)
+	if err != nil {
 		return nil, offline(member, s.presence.LastSeen(member.ID))
 	}
-	return session.Dial(ctx, to)
+	return link.Dial(ctx, stream, to)
 }
 
 // tunnelTo finds the member behind a target, and the address that it is to dial.
@@ -131,7 +132,7 @@ func tunnelTo(members *roster.State, target address.Endpoint, attached func(id s
 }
 
 func offline(member *roster.Member, lastSeen string) *finding.Finding {
-	return finding.New(finding.NodeOffline, "%q is not connected to this server", member.Name).
+	return finding.New(finding.NodeOffline, "%q is not connected to any server", member.Name).
 		With("address", "%s", member.Addresses[0]).With("last seen", "%s", lastSeen).
 		WithFix("start Muster on it, and ask it for its status; if the machine is gone for good, run %s", finding.Command("muster", "node", "remove", member.Name))
 }

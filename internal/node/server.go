@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"muster/internal/address"
@@ -27,38 +29,39 @@ import (
 // server is the half of a node that only servers have.
 type server struct {
 	*member
-	secrets      *pki.Secrets
-	etcd         datastore.Etcd
-	etcdClient   *datastore.Client
-	roster       *roster.Store
-	presence     *join.Presence
-	attempts     *join.Attempts
-	handover     *link.Handover
-	api          *kube.Client
+	secrets    *pki.Secrets
+	etcd       datastore.Etcd
+	etcdClient *datastore.Client
+	roster     *roster.Store
+	presence   *join.Presence
+	attempts   *join.Attempts
+	mesh       *join.Mesh
+	handover   *link.Handover
+	// api is this server's own, and anyAPI whichever the balancer picks.
+	api, anyAPI  *kube.Client
 	controlPlane *supervise.Group
 
 	// gated is the newest roster that the API server's gate has been told of.
 	gated    latest.Value[*roster.State]
 	apiReady latest.Value[bool]
+	// leader is the ID of the member that leads etcd, or empty if this server sees none.
+	leader latest.Value[string]
+	term   atomic.Uint64
+	// voting is set once this server has a vote in etcd.
+	voting latest.Value[bool]
 	// running is set once the whole control plane has started.
 	running latest.Value[bool]
 }
 
-// newServer opens the server's sockets. They serve until plumbing ends.
+// newServer opens what a server needs for the whole run. All of it lasts until plumbing ends.
 func (n *node) newServer(plumbing context.Context, m *member) (*server, error) {
-	membership := m.remembered()
 	s := &server{
-		member: m, presence: join.NewPresence(), controlPlane: n.newGroup(),
-		etcd:     datastore.Etcd{Paths: n.paths, MemberID: m.self.ID, Generation: membership.Cluster.Generation.ID, ExtraArgs: n.config.EtcdArgs},
-		attempts: &join.Attempts{OnNew: n.logAttempt},
+		member: m, presence: join.NewPresence(), controlPlane: n.newGroup(), attempts: &join.Attempts{OnNew: n.logAttempt},
+		etcd: datastore.Etcd{Paths: n.paths, MemberID: m.self.ID, Generation: m.remembered().Cluster.Generation.ID, ExtraArgs: n.config.EtcdArgs},
 	}
+	s.mesh = &join.Mesh{Keeper: m.keeper, Requests: s.peerRequests()}
+	s.presence.Reaches, s.presence.Elsewhere = s.mesh.Reaches, s.seenElsewhere
 	var err error
-	if s.secrets, err = pki.LoadSecrets(n.paths.PKI()); err != nil {
-		return nil, state.Damaged(n.paths.PKI(), err).WithFix("restore that file from a copy of this server's data directory")
-	}
-	if membership.Founder == nil && !s.etcd.HasData() {
-		return nil, state.Damaged(n.paths.Etcd(), errors.New("etcd's data is gone")).WithFix("restore that folder from a copy of this server's data directory")
-	}
 	if s.etcdClient, err = s.etcd.Connect(); err != nil {
 		return nil, err
 	}
@@ -71,7 +74,10 @@ func (n *node) newServer(plumbing context.Context, m *member) (*server, error) {
 	if s.api, err = m.cache.SupervisorClient(address.FromAddrPort(s.handover.Loopback)); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(s.openDoor(plumbing, membership.Cluster), s.serveEgress(plumbing)); err != nil {
+	if s.anyAPI, err = m.cache.SupervisorClient(kube.Balancer); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(s.etcd.MakeSocketDir(), s.serveEgress(plumbing)); err != nil {
 		return nil, err
 	}
 	n.server.Set(s)
@@ -87,7 +93,7 @@ func (n *node) logAttempt(attempt join.Attempt) {
 	}
 }
 
-func (s *server) openDoor(ctx context.Context, cluster roster.Cluster) error {
+func (s *server) openDoor(ctx context.Context) error {
 	config, err := link.ServerTLS(s.key, s.secrets.Authorities[pki.ServerCA])
 	if err != nil {
 		return err
@@ -97,35 +103,66 @@ func (s *server) openDoor(ctx context.Context, cluster roster.Cluster) error {
 		return err
 	}
 	joins := &join.Server{
-		Name: s.self.Name, Cluster: cluster, Kubernetes: version.Kubernetes, Authorities: s.secrets.Public(),
-		Roster: s.roster, Presence: s.presence, Attempts: s.attempts, APIReady: &s.apiReady, Requests: s.memberRequests,
+		Name: s.self.Name, Cluster: s.remembered().Cluster, Kubernetes: version.Kubernetes, Authorities: s.secrets.Public(),
+		Roster: s.roster, Presence: s.presence, Attempts: s.attempts, Mesh: s.mesh, APIReady: &s.apiReady, Requests: s.memberRequests,
 	}
-	door := &link.Door{TLS: config, Muster: joins.Serve, API: func(ctx context.Context, conn *net.TCPConn) error {
+	door := &link.Door{TLS: config, Muster: joins.Serve, Detour: s.detour, API: func(ctx context.Context, conn *net.TCPConn) error {
 		if _, err := s.apiReady.Await(ctx, latest.True); err != nil {
 			return err
 		}
 		return s.handover.Pass(ctx, conn)
 	}}
 	s.tasks.Go(func() { door.Serve(ctx, listener) })
+	s.answerOnLAN(ctx, config.Certificates[0].Certificate[0])
 	return nil
 }
 
+// detour sends this server's clients to another's API while its own is not fit for use.
+func (s *server) detour() func(context.Context, net.Conn) {
+	if s.apiReady.Get() {
+		return nil
+	}
+	others := slices.DeleteFunc(slices.Clone(s.keeper.Routes.Get()), func(route link.Route) bool { return route.ServerID == s.self.ID })
+	if len(others) == 0 {
+		return nil
+	}
+	return func(ctx context.Context, client net.Conn) { s.balancer().Forward(ctx, client, others) }
+}
+
 // start brings the control plane up in order, and returns once it is running or ctx has ended.
-func (s *server) start(ctx context.Context) error {
+func (s *server) start(ctx, plumbing context.Context) error {
+	if err := s.loadSecrets(ctx); err != nil {
+		return err
+	}
+	if err := s.openDoor(plumbing); err != nil {
+		return err
+	}
+	s.tasks.Go(func() { s.mesh.Run(plumbing) })
+	s.standInForPeers(plumbing)
+	s.repair(ctx, "quorum", healthInterval, s.checkQuorum, &s.mesh.Sessions, &s.keeper.View, &s.leader)
 	programs, err := s.programs.control()
 	if err != nil {
 		return err
 	}
 	program := programs.Path(payload.Control)
-	if s.controlPlane.Start(s.etcd.Process(program, s.etcdClient)).Ready(ctx) != nil {
+	etcd := s.controlPlane.Start(s.etcdProcess(program))
+	s.repair(ctx, "vote", time.Hour, func(ctx context.Context) error { return s.claimVote(ctx, etcd) }, &etcd.State)
+	// The API server gives up on an etcd that has no quorum or is a learner, so it waits for a write to pass.
+	if _, err := s.voting.Await(ctx, latest.True); err != nil || etcd.Ready(ctx) != nil {
 		return nil
 	}
-	s.progress("etcd is up")
 	if err := s.openRoster(ctx); err != nil {
 		return err
 	}
+	s.progress("etcd is up")
+	s.repair(ctx, "other servers' writes", firstRepairRetry, func(ctx context.Context) error {
+		return passing(s.etcdClient.Watch(ctx, func() { _ = s.update(ctx, func(*roster.State) error { return nil }) }))
+	})
+	s.repair(ctx, "etcd's members", stewardInterval, (&steward{server: s}).step, &s.roster.Latest, &s.mesh.Sessions)
+	s.repair(ctx, "etcd's upkeep", upkeepInterval, (&upkeep{server: s}).step)
+	s.keepFloating(ctx)
 	var certified latest.Value[bool]
-	s.repair(ctx, "gate", time.Minute, s.writeGate, &s.roster.Latest)
+	s.repair(ctx, "gate", time.Minute, s.writeGate, &s.roster.Latest, &s.mesh.Sessions)
 	s.repair(ctx, "roster", checkInterval, s.sweep)
 	s.repair(ctx, "server certificates", checkInterval, func(ctx context.Context) error {
 		err := s.refillOwn(ctx)
@@ -135,14 +172,15 @@ func (s *server) start(ctx context.Context) error {
 	if _, err := certified.Await(ctx, latest.True); err != nil || s.awaitRoster(ctx) != nil {
 		return nil
 	}
+	s.keeper.Own.Set(s.ownDoor())
 
 	components := kube.ControlPlane{
 		Program: program, Cache: s.cache, Secrets: s.secrets, Self: s.self, Settings: s.settings,
 		APIServerArgs: s.config.APIServerArgs, ManagerArgs: s.config.ControllerManagerArgs, SchedulerArgs: s.config.SchedulerArgs,
 	}
 	apiServer := s.controlPlane.Start(components.APIServer(s.etcd.ClientURL(), s.handover, s.api))
-	s.repair(ctx, "API", time.Hour, func(context.Context) error {
-		s.apiReady.Set(apiServer.State.Get().Ready)
+	s.repair(ctx, "API's health", healthInterval, func(ctx context.Context) error {
+		s.checkAPI(ctx, apiServer)
 		return nil
 	}, &apiServer.State)
 	if apiServer.Ready(ctx) != nil {
@@ -161,14 +199,27 @@ func (s *server) start(ctx context.Context) error {
 
 // stop ends the control plane. The node's other children have stopped before.
 func (s *server) stop() {
+	// Nodes move to another server, and etcd needs no election, before anything here goes away.
 	s.apiReady.Set(false)
+	ctx, cancel := context.WithTimeout(context.Background(), healthInterval)
+	defer cancel()
+	_ = s.stepDown(ctx)
 	s.api.Close()
+	s.anyAPI.Close()
 	s.controlPlane.Stop()
 }
 
 func (s *server) awaitRoster(ctx context.Context) error {
 	_, err := s.gated.Await(ctx, func(gated *roster.State) bool { return gated != nil })
 	return err
+}
+
+// awaitRosterBriefly is for commands: it waits out an ordinary start, and not a lost quorum.
+func (s *server) awaitRosterBriefly(ctx context.Context) error {
+	const ordinaryStart = 30 * time.Second
+	ctx, cancel := context.WithDeadline(ctx, s.started.Add(ordinaryStart))
+	defer cancel()
+	return s.awaitRoster(ctx)
 }
 
 // openRoster seeds a new cluster's roster, and lays over it the settings that may change.
@@ -192,8 +243,8 @@ func (s *server) openRoster(ctx context.Context) error {
 		members.Adjust(s.plan.givenSettings())
 		return s.setSharedSecrets(members, secrets)
 	}
-	for err = s.roster.Update(ctx, open); finding.Is(err, finding.QuorumLost) && latest.Sleep(ctx, time.Second); {
-		err = s.roster.Update(ctx, open)
+	for err = s.update(ctx, open); finding.Is(err, finding.QuorumLost) && latest.Sleep(ctx, firstRepairRetry); {
+		err = s.update(ctx, open)
 	}
 	if err != nil {
 		return err
@@ -246,38 +297,15 @@ func (s *server) sweep(ctx context.Context) error {
 	})
 	members := s.roster.Latest.Get().Members
 	s.presence.Retain(func(id string) bool { return members[id] != nil && members[id].Phase != roster.Removed })
-	return err
+	return passing(err)
 }
 
 func (s *server) refillOwn(ctx context.Context) error {
-	settings := s.roster.Latest.Get().Cluster.Settings
+	cluster := s.roster.Latest.Get().Cluster
+	settings := cluster.Settings
+	settings.TLSSANs = cluster.Hosts()
 	return s.cache.Refill(ctx, s.self, settings, kube.ServerCredentials, clock.Now(),
 		func(_ context.Context, requests kube.Requests) (kube.Certificates, error) {
 			return kube.Sign(s.secrets, s.self, settings, kube.ServerCredentials, requests, clock.Now())
 		})
-}
-
-// reconcile starts the loops that keep Kubernetes in step with the roster.
-func (s *server) reconcile(ctx context.Context) {
-	nodes := kube.Nodes{Client: s.api, Roster: s.roster, Presence: s.presence}
-	objects := kube.Objects{Client: s.api}
-	reporter := kube.Reporter{Client: s.api}
-	// While the API is down that is the finding, and these loops have nothing to add.
-	withAPI := func(name string, interval time.Duration, step func(context.Context) error, signals ...signal) {
-		s.repair(ctx, name, interval, func(ctx context.Context) error {
-			if _, err := s.apiReady.Await(ctx, latest.True); err != nil {
-				return err
-			}
-			return step(ctx)
-		}, signals...)
-	}
-	withAPI("Nodes", time.Minute, nodes.Sync, &s.roster.Latest)
-	withAPI("deleted Nodes", firstRepairRetry, nodes.WatchDeletions)
-	withAPI("objects", time.Minute, func(ctx context.Context) error { return objects.Apply(ctx, s.roster.Latest.Get()) }, &s.roster.Latest)
-	withAPI("Node conditions", time.Minute, func(ctx context.Context) error {
-		return reporter.Show(ctx, s.roster.Latest.Get(), func(id string) ([]*finding.Finding, bool) {
-			findings := s.presence.Findings(id)
-			return findings, len(findings) > 0 || s.presence.Session(id) != nil
-		})
-	}, &s.roster.Latest, &s.presence.Changed)
 }

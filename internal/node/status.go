@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/datastore"
 	"muster/internal/finding"
 	"muster/internal/roster"
 	"muster/internal/supervise"
@@ -42,6 +43,10 @@ type ClusterStatus struct {
 	Servers    int             `json:"servers"`
 	// ServersInReach counts those that this node is attached to.
 	ServersInReach int `json:"serversInReach"`
+	// FailuresTolerated is how many more servers may fail. Only a server counts it.
+	FailuresTolerated *int `json:"failuresTolerated,omitempty"`
+	// Term rises with each election in etcd.
+	Term uint64 `json:"term,omitempty"`
 }
 
 // Members is the roster's active members, by name.
@@ -51,10 +56,14 @@ type Members struct {
 
 // Member is one node. Joined and LastSeen are known only on servers.
 type Member struct {
-	Name       string         `json:"name"`
-	ID         string         `json:"id"`
-	Role       roster.Role    `json:"role"`
-	Online     bool           `json:"online"`
+	Name   string      `json:"name"`
+	ID     string      `json:"id"`
+	Role   roster.Role `json:"role"`
+	Online bool        `json:"online"`
+	// A server is first a Learner in etcd and then a Voter, and one is the Leader.
+	Learner    bool           `json:"learner,omitempty"`
+	Voter      bool           `json:"voter,omitempty"`
+	Leader     bool           `json:"leader,omitempty"`
 	Addresses  []netip.Addr   `json:"addresses"`
 	PodCIDRs   []netip.Prefix `json:"podCIDRs"`
 	Muster     string         `json:"muster"`
@@ -65,7 +74,7 @@ type Member struct {
 
 func describe(peer roster.Peer, online bool) Member {
 	return Member{
-		Name: peer.Name, ID: peer.ID, Role: peer.Role, Online: online,
+		Name: peer.Name, ID: peer.ID, Role: peer.Role, Online: online, Voter: peer.Voter,
 		Addresses: peer.Addresses, PodCIDRs: peer.PodCIDRs, Muster: peer.Muster, Kubernetes: peer.Kubernetes,
 	}
 }
@@ -79,7 +88,7 @@ func ObservedBy(machine string, findings []*finding.Finding) []*finding.Finding 
 	return stamped
 }
 
-func (n *node) status(context.Context, wire.None) (Status, error) {
+func (n *node) status(ctx context.Context, _ wire.None) (Status, error) {
 	status := Status{Node: Member{Role: n.options.Role}, Components: []supervise.Status{}, Instance: n.instance, DataDir: n.paths.Data}
 	m := n.member.Get()
 	if m == nil {
@@ -90,41 +99,51 @@ func (n *node) status(context.Context, wire.None) (Status, error) {
 	view, links := m.keeper.View.Get(), m.keeper.Links.Get()
 	status.Node = describe(m.self, len(links) > 0)
 	status.Cluster = ClusterStatus{ID: view.Cluster.ID, Generation: view.Cluster.Generation.ID, Settings: view.Cluster.Settings, Members: len(view.Peers), ServersInReach: len(links)}
-	for _, peer := range view.Peers {
-		if peer.Role == roster.Server {
-			status.Cluster.Servers++
-		}
+	status.Cluster.Servers = len(view.Servers(""))
+	if self, known := view.Peer(m.self.ID); known {
+		status.Node.Voter = self.Voter
 	}
 	status.Findings = ObservedBy(m.self.Name, n.board.Current())
 	status.Components = m.children.Statuses()
 	s := n.server.Get()
 	if s != nil {
+		status.Node.Leader, status.Cluster.FailuresTolerated = s.leader.Get() == m.self.ID, new(max(s.quorum().Tolerance(), 0))
+		status.Cluster.Term = s.term.Load()
 		status.Components = append(s.controlPlane.Statuses(), status.Components...)
 	}
 	status.Ready = n.ready.Get() && len(m.keeper.Routes.Get()) > 0 && len(finding.Errors(status.Findings)) == 0 &&
 		!slices.ContainsFunc(status.Components, func(child supervise.Status) bool { return !child.Ready })
 	if s != nil {
-		status.Findings = append(status.Findings, s.membersFindings()...)
+		status.Findings = append(status.Findings, s.membersFindings(ctx)...)
 		finding.Sort(status.Findings)
 	}
 	return status, nil
 }
 
 // membersFindings returns what the other members report, and which of them are missing.
-func (s *server) membersFindings() (findings []*finding.Finding) {
+func (s *server) membersFindings(ctx context.Context) (findings []*finding.Finding) {
 	members := s.gated.Get()
 	if members == nil {
 		return nil
+	}
+	online := s.online(ctx)
+	// What every node says about the servers is said once, by this one.
+	repeated := []finding.Code{finding.QuorumAtRisk}
+	if len(s.quorum().Missing) > 0 {
+		repeated = append(repeated, finding.PeerUnreachable, finding.StateOtherCluster)
 	}
 	for _, member := range members.In(roster.Active) {
 		if member.ID == s.self.ID {
 			continue
 		}
 		reported := s.presence.Findings(member.ID)
-		if len(reported) == 0 && !s.presence.Online(member.ID) {
+		if len(reported) == 0 && !member.Voter && !s.presence.Online(member.ID) && !slices.Contains(online, member.ID) {
 			findings = append(findings, offline(member, s.presence.LastSeen(member.ID)).SeenBy(s.self.Name))
 		}
 		for _, f := range reported {
+			if f.Severity == finding.Warning && slices.Contains(repeated, f.Code) {
+				continue
+			}
 			// A member speaks for itself alone, whatever its report claims.
 			own := *f
 			own.ObservedBy = member.Name
@@ -136,9 +155,13 @@ func (s *server) membersFindings() (findings []*finding.Finding) {
 
 func (n *node) listMembers(ctx context.Context, _ wire.None) (Members, error) {
 	list := Members{Members: []Member{}}
-	if s := n.server.Get(); s != nil && s.awaitRoster(ctx) == nil {
+	if s := n.server.Get(); s != nil && s.awaitRosterBriefly(ctx) == nil {
+		online, seats := s.online(ctx), s.seatsIfNeeded(ctx)
 		for _, member := range s.roster.Latest.Get().In(roster.Active) {
-			described := describe(member.Peer, s.presence.Session(member.ID) != nil)
+			described := describe(member.Peer, slices.Contains(online, member.ID))
+			seat, _ := seats.Of(member.ID)
+			described.Learner = seat.Learner
+			described.Leader = member.ID == s.leader.Get()
 			described.Joined, described.LastSeen = member.Joined, s.presence.Seen(member.ID).UTC()
 			list.Members = append(list.Members, described)
 		}
@@ -152,6 +175,16 @@ func (n *node) listMembers(ctx context.Context, _ wire.None) (Members, error) {
 		list.Members = append(list.Members, describe(peer, slices.Contains(online, peer.ID)))
 	}
 	return list, nil
+}
+
+// seatsIfNeeded reads etcd's membership only while a server has no vote.
+func (s *server) seatsIfNeeded(ctx context.Context) (seats datastore.Seats) {
+	if slices.ContainsFunc(s.roster.Latest.Get().Servers(), func(server *roster.Member) bool { return !server.Voter }) {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		seats, _ = s.etcdClient.Seats(ctx)
+	}
+	return seats
 }
 
 // askWhoIsOnline fails with the reason why this node has no server to ask.

@@ -66,14 +66,23 @@ func (s *Secrets) Files() map[string][]byte {
 
 // LoadSecrets reads a PKI folder.
 func LoadSecrets(dir string) (*Secrets, error) {
+	return readSecrets(dir, os.ReadFile)
+}
+
+// ParseSecrets is the counterpart of Files.
+func ParseSecrets(files map[string][]byte) (*Secrets, error) {
+	return readSecrets("", func(name string) ([]byte, error) { return files[name], nil })
+}
+
+func readSecrets(dir string, read func(path string) ([]byte, error)) (*Secrets, error) {
 	secrets := &Secrets{Authorities: map[Purpose]Authority{}}
 	var err error
 	for _, purpose := range Purposes {
 		var authority Authority
-		if authority.Certificate, err = load(dir, purpose.CertificateFile(), ParseCertificate); err != nil {
+		if authority.Certificate, err = load(read, dir, purpose.CertificateFile(), ParseCertificate); err != nil {
 			return nil, err
 		}
-		if authority.Key, err = load(dir, purpose.KeyFile(), ParseKey); err != nil {
+		if authority.Key, err = load(read, dir, purpose.KeyFile(), ParseKey); err != nil {
 			return nil, err
 		}
 		if authority.Key.PublicDER().Pin() != PinOf(authority.Certificate) {
@@ -81,18 +90,18 @@ func LoadSecrets(dir string) (*Secrets, error) {
 		}
 		secrets.Authorities[purpose] = authority
 	}
-	if secrets.ServiceAccountKey, err = load(dir, ServiceAccountKeyFile, ParseKey); err != nil {
+	if secrets.ServiceAccountKey, err = load(read, dir, ServiceAccountKeyFile, ParseKey); err != nil {
 		return nil, err
 	}
-	if secrets.EncryptionKey, err = load(dir, encryptionKeyFile, parseEncryptionKey); err != nil {
+	if secrets.EncryptionKey, err = load(read, dir, encryptionKeyFile, parseEncryptionKey); err != nil {
 		return nil, err
 	}
 	return secrets, nil
 }
 
-func load[T any](dir, name string, parse func([]byte) (T, error)) (value T, err error) {
+func load[T any](read func(string) ([]byte, error), dir, name string, parse func([]byte) (T, error)) (value T, err error) {
 	path := filepath.Join(dir, name)
-	data, err := os.ReadFile(path)
+	data, err := read(path)
 	if err != nil {
 		return value, err
 	}

@@ -24,12 +24,16 @@ type Application struct {
 	Labels   map[string]string `json:"labels,omitempty"`
 	Taints   []string          `json:"taints,omitempty"`
 	Hardware string            `json:"hardware,omitempty"`
+	// Settings holds those of the cluster's settings that the machine's user gave.
+	Settings Settings `json:"settings,omitzero"`
 }
 
 // Presence is what the deciding server knows about who is connected.
 type Presence interface {
 	// Online reports whether the member is connected, or in the middle of its join.
 	Online(id string) bool
+	// Connected is Online without the benefit of the doubt. Quorums are counted by it.
+	Connected(id string) bool
 	// LastSeen says, for a person, when the member was last connected.
 	LastSeen(id string) string
 	// Rivals reports whether the newcomer was seen while the holder was running, and
@@ -48,7 +52,7 @@ func NewMember(key pki.PublicKey, application Application, now time.Time) *Membe
 // Found starts a roster with its first server.
 func (s *State) Found(cluster Cluster, founder Member) {
 	s.Cluster = &cluster
-	founder.Phase = Active
+	founder.Phase, founder.Voter = Active, true
 	s.Members[founder.ID] = &founder
 }
 
@@ -76,6 +80,9 @@ func (s *State) Reserve(key pki.PublicKey, tokenID string, application Applicati
 	member.Token = tokenID
 	predecessor, err := s.claimName(member, presence)
 	if err != nil {
+		return nil, err
+	}
+	if err := s.Cluster.Settings.Conflict(application.Settings); err != nil {
 		return nil, err
 	}
 	if member.Addresses, err = s.Cluster.Settings.Fit(application.Addresses, application.Networks); err != nil {
@@ -179,9 +186,10 @@ func (s *State) Confirm(key pki.PublicKey, now time.Time, presence Presence) (*M
 		if presence.Online(holder.ID) {
 			return nil, nameInUse(holder, "is online", presence)
 		}
-		if err := s.Remove(holder.ID, "replaced by a machine at "+member.Addresses[0].String(), now, presence); err != nil {
+		if err := s.CheckRemoval(holder, presence); err != nil {
 			return nil, err
 		}
+		s.Bury(holder.ID, "replaced by a machine at "+member.Addresses[0].String(), now)
 	}
 	s.editToken(member.Token, func(t *Token) { t.Uses++ })
 	s.Edit(member.ID, func(m *Member) { m.Phase, m.Joined, m.Replaces = Active, now, "" })

@@ -14,33 +14,42 @@ const MaxTombstones = 2000
 
 // RemovedFinding tells a removed member when and why.
 func (m *Member) RemovedFinding() *finding.Finding {
-	return finding.New(finding.NodeRemoved, "%q was removed from the cluster", m.Name).
+	removed := finding.New(finding.NodeRemoved, "%q was removed from the cluster", m.Name).
 		With("when", "%s", clock.Stamp(m.Removal.At)).With("why", "%s", m.Removal.Reason)
-}
-
-// CheckRemoval refuses to remove a server that the cluster cannot do without.
-func (s *State) CheckRemoval(member *Member, _ Presence) error {
-	if member.Role == Server && len(s.Servers()) == 1 {
-		return finding.New(finding.QuorumAtRisk, "%q is the cluster's only server", member.Name).
-			WithFix("to end the whole cluster, reset each of its machines")
+	if m.Role == Server {
+		return removed.WithFix("on a server, run %s; then here, %s",
+			finding.Command("muster", "token", "create", "--role", "server"), finding.Command("muster", "rejoin", "--token", "TOKEN"))
 	}
-	return nil
+	return removed
 }
 
-// Remove turns an active member into a tombstone. It may be repeated.
+// Remove ends an active member. It may be repeated. A voter that is running is
+// only marked as leaving: cutting it off while it still counts could cost the
+// quorum that its removal from etcd needs. Bury finishes that.
 func (s *State) Remove(id, reason string, now time.Time, presence Presence) error {
 	member := s.Members[id]
-	if member == nil || member.Phase != Active {
+	if member == nil || member.Phase != Active || member.Leaving != "" {
 		return nil
 	}
 	if err := s.CheckRemoval(member, presence); err != nil {
 		return err
 	}
-	s.Edit(id, func(m *Member) {
-		m.Phase, m.Removal = Removed, &Removal{At: now, Reason: reason}
-		m.Labels, m.Taints, m.Hardware, m.Blocked = nil, nil, "", nil
-	})
+	if member.Voter && presence.Connected(id) {
+		s.Edit(id, func(m *Member) { m.Leaving = reason })
+	} else {
+		s.Bury(id, reason, now)
+	}
 	return nil
+}
+
+// Bury turns an active member into a tombstone, with no check.
+func (s *State) Bury(id, reason string, now time.Time) {
+	s.Edit(id, func(m *Member) {
+		if m.Phase == Active {
+			m.Phase, m.Removal = Removed, &Removal{At: now, Reason: reason}
+			m.Labels, m.Taints, m.Hardware, m.Blocked, m.Leaving, m.Voter = nil, nil, "", nil, "", false
+		}
+	})
 }
 
 // AllowReplacement lets the next machine that asks take an offline member's name.

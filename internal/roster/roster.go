@@ -55,6 +55,8 @@ type Cluster struct {
 	Generation Generation `json:"generation"`
 	Founded    time.Time  `json:"founded"`
 	Settings   Settings   `json:"settings"`
+	// Endpoints are extra ways to the servers, such as a load balancer's name.
+	Endpoints []Endpoint `json:"endpoints,omitempty"`
 }
 
 // Generation tells apart the histories of a cluster that was restored.
@@ -83,6 +85,8 @@ type Peer struct {
 	Role     Role           `json:"role"`
 	PodCIDRs []netip.Prefix `json:"podCIDRs"`
 	Machine
+	// Voter is set on a server that has a vote in etcd.
+	Voter bool `json:"voter,omitempty"`
 	// Blocked says why Kubernetes has no Node for the member yet.
 	Blocked *finding.Finding `json:"blocked,omitempty"`
 }
@@ -112,9 +116,11 @@ type Member struct {
 	// Replaces is the holder of the name that a reservation will displace.
 	Replaces string `json:"replaces,omitempty"`
 	// Replaceable lets the next machine that asks have this member's name.
-	Replaceable bool     `json:"replaceable,omitempty"`
-	NodeUID     string   `json:"nodeUID,omitempty"`
-	Removal     *Removal `json:"removal,omitempty"`
+	Replaceable bool   `json:"replaceable,omitempty"`
+	NodeUID     string `json:"nodeUID,omitempty"`
+	// Leaving is the reason for which a server is to be removed, once it has left etcd.
+	Leaving string   `json:"leaving,omitempty"`
+	Removal *Removal `json:"removal,omitempty"`
 }
 
 // Removal is what a tombstone remembers.

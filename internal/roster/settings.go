@@ -18,12 +18,12 @@ const (
 // Settings are chosen when the cluster is founded, and inherited on join. The
 // three lists have the same families in the same order; the first is primary.
 type Settings struct {
-	ClusterCIDRs  []netip.Prefix `json:"clusterCIDRs"`
-	ServiceCIDRs  []netip.Prefix `json:"serviceCIDRs"`
-	ClusterDNS    []netip.Addr   `json:"clusterDNS"`
-	ClusterDomain string         `json:"clusterDomain"`
+	ClusterCIDRs  []netip.Prefix `json:"clusterCIDRs,omitempty"`
+	ServiceCIDRs  []netip.Prefix `json:"serviceCIDRs,omitempty"`
+	ClusterDNS    []netip.Addr   `json:"clusterDNS,omitempty"`
+	ClusterDomain string         `json:"clusterDomain,omitempty"`
 	TLSSANs       []string       `json:"tlsSANs,omitempty"`
-	NameReuse     string         `json:"nameReuse"`
+	NameReuse     string         `json:"nameReuse,omitempty"`
 }
 
 type family struct {

@@ -26,6 +26,8 @@ type Membership struct {
 	Confirmed bool `json:"confirmed"`
 	// Founder is the first server's record, until it is in the roster.
 	Founder *roster.Member `json:"founder,omitempty"`
+	// Joining is set on a server that has yet to get its vote in etcd, or to get it back.
+	Joining bool `json:"joining,omitempty"`
 	// Removed keeps a removed node out even when no server is there to say so again.
 	Removed *finding.Finding `json:"removed,omitempty"`
 	// FormerClusters lets a node that has rejoined elsewhere ignore an old token in its config file.
@@ -41,6 +43,7 @@ type Remembered struct {
 	ClusterProxy string       `json:"clusterProxy,omitempty"`
 	KubeletPath  string       `json:"kubeletPath,omitempty"`
 	Snapshotter  string       `json:"snapshotter,omitempty"`
+	NoDiscovery  bool         `json:"noDiscovery,omitempty"`
 }
 
 // Stamp identifies the cluster that the node trusts.

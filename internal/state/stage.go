@@ -50,7 +50,7 @@ func (p Paths) Stage(identity Identity, secrets *pki.Secrets) error {
 	return move(staged.Data, p.InData(stageReady))
 }
 
-// SaveSecrets fills the PKI folder.
+// SaveSecrets fills the PKI folder. It is safe to repeat after a crash.
 func (p Paths) SaveSecrets(secrets *pki.Secrets) error {
 	for name, data := range secrets.Files() {
 		if err := WriteFile(filepath.Join(p.PKI(), name), data); err != nil {

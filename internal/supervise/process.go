@@ -22,6 +22,8 @@ type Process struct {
 	Files []*os.File
 	// Prepare, if set, runs before every start. An error counts as a failed start.
 	Prepare func(context.Context) error
+	// LateArgs, if set, is called after Prepare, for arguments that only it could find out.
+	LateArgs func() []string
 	// Ready, if set, is called after every start until it returns nil. It may
 	// block until the child is ready, and must return when its context ends.
 	Ready func(context.Context) error

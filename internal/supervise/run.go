@@ -84,6 +84,9 @@ func (c *Child) runOnce(ctx context.Context, output *output) (steady bool, err e
 	}
 	cmd := exec.CommandContext(ctx, process.Path)
 	cmd.Args = append([]string{process.Name}, process.Args...)
+	if process.LateArgs != nil {
+		cmd.Args = append(cmd.Args, process.LateArgs()...)
+	}
 	cmd.Env = append([]string{"PATH=" + cmp.Or(os.Getenv("PATH"), "/usr/bin:/bin") + ":/usr/sbin:/sbin"}, process.Env...)
 	cmd.Dir, cmd.ExtraFiles = cmp.Or(process.Dir, "/"), process.Files
 	cmd.Stdout, cmd.Stderr = output, output

@@ -41,6 +41,19 @@ func Skew(node, server string) error {
 	return nil
 }
 
+// ServerSkew is Skew for a node that is a server too. Servers may differ by one
+// minor version either way, which is what an upgrade passes through.
+func ServerSkew(node, server string) error {
+	nodeVersion, nodeErr := version.ParseGeneric(node)
+	serverVersion, serverErr := version.ParseGeneric(server)
+	if nodeErr == nil && serverErr == nil && nodeVersion.Major() == serverVersion.Major() &&
+		max(nodeVersion.Minor(), serverVersion.Minor())-min(nodeVersion.Minor(), serverVersion.Minor()) <= 1 {
+		return nil
+	}
+	return finding.New(finding.VersionSkew, "this server's Kubernetes %s is more than one minor version from the other server's %s", node, server).
+		WithFix("upgrade the older of the two first, one minor version at a time")
+}
+
 // Versions is the JSON of `muster version`.
 type Versions struct {
 	Muster     string `json:"muster"`

@@ -30,3 +30,11 @@ func TestSkewPolicy(t *testing.T) {
 func TestBuildWithoutAPayloadFitsItself(t *testing.T) {
 	testkit.OK(t, version.Skew(version.Kubernetes, version.Current().Kubernetes))
 }
+
+func TestServersMayDifferByOneMinorEitherWay(t *testing.T) {
+	for other, fits := range map[string]bool{"v1.36.0": true, "v1.37.9": true, "v1.38.0": true, "v1.35.9": false, "v1.39.0": false, "v2.37.0": false, "": false} {
+		if err := version.ServerSkew(other, "v1.37.2"); (err == nil) != fits {
+			t.Errorf("%q beside v1.37.2: %v", other, err)
+		}
+	}
+}

@@ -144,3 +144,9 @@ func NodeReady(ctx context.Context, server *lab.Host, name string) error {
 	defer api.Close()
 	return api.NodeReady(ctx, name)
 }
+
+// Via returns a client with the same credentials that dials base from another host.
+func (a *API) Via(host *lab.Host, base string) *API {
+	transport := &http.Transport{DialContext: host.Dial, TLSClientConfig: a.client.Transport.(*http.Transport).TLSClientConfig}
+	return &API{base: base, client: &http.Client{Transport: transport, Timeout: a.client.Timeout}}
+}

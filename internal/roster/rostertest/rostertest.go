@@ -132,6 +132,9 @@ type Presence map[string]bool
 // Online implements roster.Presence.
 func (p Presence) Online(id string) bool { return p[id] }
 
+// Connected implements roster.Presence.
+func (p Presence) Connected(id string) bool { return p[id] }
+
 // LastSeen implements roster.Presence.
 func (Presence) LastSeen(string) string { return "a while ago" }
 

@@ -1,0 +1,71 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"muster/internal/finding"
+	"muster/internal/latest"
+	"muster/internal/roster"
+	"muster/internal/supervise"
+)
+
+const (
+	healthInterval = 2 * time.Second
+	// sickAfter is longer than an election, during which every API server fails its check.
+	sickAfter = 5 * time.Second
+)
+
+// quorum counts the votes that this server can reach. It needs no quorum itself.
+func (s *server) quorum() roster.Quorum {
+	return roster.Count(s.keeper.View.Get().Peers, s.mesh.Reaches)
+}
+
+// checkQuorum says how the cluster stands. Servers that start together get a moment to find one another.
+func (s *server) checkQuorum(context.Context) error {
+	quorum := s.quorum()
+	if s.remembered().Joining || (len(quorum.Missing) > 0 && time.Since(s.started) < meshGrace) {
+		return nil
+	}
+	// With a path cut, a server can lack a majority of its own and still follow a leader that has one.
+	if quorum.Lost() && s.leader.Get() == "" {
+		return quorum.Explain(finding.New(finding.QuorumLost, "this server cannot reach a majority of the servers, so the API is down here")).
+			WithFix("start the missing servers, or restore the network between them; the cluster then resumes by itself")
+	}
+	return quorum.Warning().OrNil()
+}
+
+// checkAPI decides whether nodes may use this server's API. With no other server
+// to send them to, a process that is up is the best there is.
+func (s *server) checkAPI(ctx context.Context, apiServer *supervise.Child) {
+	ready := apiServer.State.Get().Ready
+	if ready && len(s.keeper.View.Get().Servers(s.self.ID)) > 0 {
+		ready = s.apiAnswers(ctx, apiServer)
+	}
+	if ready != s.apiReady.Get() {
+		s.apiReady.Set(ready)
+	}
+	// With no leader in etcd every API server fails its check, and the quorum is the finding.
+	if ready || !apiServer.State.Get().Ready || s.leader.Get() == "" {
+		s.board.Set("API", nil)
+	} else {
+		s.board.Set("API", finding.New(finding.ComponentFailing, "kube-apiserver runs but fails its health check, so nodes use other servers").
+			WithFix("read %s", s.paths.InData("logs", "kube-apiserver.log")))
+	}
+}
+
+func (s *server) apiAnswers(ctx context.Context, apiServer *supervise.Child) bool {
+	ctx, cancel := context.WithTimeout(ctx, sickAfter)
+	defer cancel()
+	for {
+		attempt, cancelAttempt := context.WithTimeout(ctx, healthInterval)
+		err := s.api.Ready(attempt)
+		cancelAttempt()
+		if err == nil {
+			return true
+		}
+		if !apiServer.State.Get().Ready || !latest.Sleep(ctx, firstRepairRetry) {
+			return false
+		}
+	}
+}

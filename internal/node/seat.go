@@ -1,0 +1,270 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"muster/internal/clock"
+	"muster/internal/datastore"
+	"muster/internal/finding"
+	"muster/internal/latest"
+	"muster/internal/pki"
+	"muster/internal/roster"
+	"muster/internal/state"
+	"muster/internal/supervise"
+	"muster/internal/wire"
+)
+
+// What a server that is joining asks of one that has joined. The newcomer drives
+// every step, so one that has died is never given a vote.
+const (
+	typeSecrets = "secrets"
+	typeSeat    = "seat"
+	typePromote = "promote"
+)
+
+const (
+	// meshGrace is how long a newcomer may take to reach the other servers before that is a finding.
+	meshGrace = 5 * time.Second
+	// After this many quick exits in a row, etcd's files are checked. Checking
+	// sooner would mistake the ordinary traces of a crash for damage.
+	exitsBeforeCheck = 3
+	quickExit        = 15 * time.Second
+)
+
+type seatRequest struct {
+	HasData bool `json:"hasData"`
+	// Reaches lists the servers that the newcomer has a session with.
+	Reaches []string `json:"reaches"`
+}
+
+// seatReply says "not yet" by Wait, and "carry on with your data" by having no Members.
+type seatReply struct {
+	Wait    bool     `json:"wait,omitempty"`
+	Members []string `json:"members,omitempty"`
+}
+
+// loadSecrets gets the cluster's keys from the disk or, failing that, from another server.
+func (s *server) loadSecrets(ctx context.Context) (err error) {
+	var damage error
+	if s.secrets, damage = pki.LoadSecrets(s.paths.PKI()); damage == nil {
+		return nil
+	}
+	if !s.remembered().Joining && len(s.keeper.View.Get().Servers(s.self.ID)) == 0 {
+		return state.Damaged(s.paths.PKI(), damage).WithFix("restore that file from a copy of this server's data directory")
+	}
+	var files map[string][]byte
+	for {
+		linksChanged := s.keeper.Links.Changed()
+		if s.callAnother(ctx, typeSecrets, nil, &files) == nil {
+			break
+		}
+		if !latest.Sleep(ctx, time.Second, linksChanged) {
+			return context.Cause(ctx)
+		}
+	}
+	if s.secrets, err = pki.ParseSecrets(files); err != nil {
+		return err
+	}
+	return s.paths.SaveSecrets(s.secrets)
+}
+
+// callAnother asks the other servers in turn, until one gives an answer that is not about its own trouble.
+func (s *server) callAnother(ctx context.Context, messageType string, request, reply any) error {
+	err := errNoLink
+	for _, current := range s.keeper.Links.Get() {
+		if current.ServerID == s.self.ID {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		err = current.Session.Call(ctx, messageType, request, reply)
+		cancel()
+		if err == nil || finding.Is(err, finding.PeerUnreachable) {
+			break
+		}
+	}
+	return err
+}
+
+// etcdProcess is etcd with what must be settled before each of its starts.
+func (s *server) etcdProcess(program string) supervise.Process {
+	process := s.etcd.Process(program, s.etcdClient)
+	var initial []string
+	var lastStart time.Time
+	quickExits := 0
+	process.LateArgs = func() []string { return s.etcd.InitialCluster(initial) }
+	process.Prepare = func(ctx context.Context) (err error) {
+		if quickExits++; time.Since(lastStart) > quickExit {
+			quickExits = 0
+		}
+		defer func() { lastStart = time.Now() }()
+		membership := s.remembered()
+		var damage error
+		switch {
+		case membership.Founder != nil:
+			return nil
+		case !s.etcd.HasData() && !membership.Joining:
+			damage = errors.New("etcd's data is gone")
+		case s.etcd.HasData() && quickExits >= exitsBeforeCheck:
+			damage = s.etcd.Check(ctx, program)
+		}
+		if damage != nil {
+			if err := s.giveUpData(damage); err != nil {
+				return err
+			}
+		}
+		if s.remembered().Joining {
+			initial, err = s.takeSeat(ctx)
+		}
+		return err
+	}
+	return process
+}
+
+// giveUpData sets damaged data aside, if there are other servers to refill it from.
+func (s *server) giveUpData(damage error) error {
+	damaged := state.Damaged(s.paths.Etcd(), damage)
+	others := roster.Count(s.keeper.View.Get().Servers(s.self.ID), s.mesh.Reaches)
+	if others.Voters < 2 && !s.remembered().Joining {
+		return damaged.WithFix("restore that folder from a copy of this server's data directory: the cluster has no majority without it")
+	}
+	if err := s.remember(func(saved *state.Membership) { saved.Joining = true }); err != nil {
+		return err
+	}
+	aside, err := s.paths.SetAside(clock.Now(), s.paths.Etcd())
+	s.board.Set("etcd's data", damaged.With("set aside", "%s", aside).WithFix("nothing: this server refills from the others"))
+	return err
+}
+
+// takeSeat returns etcd's members if this server is to start afresh as a learner, and nil if it keeps its data.
+func (s *server) takeSeat(ctx context.Context) ([]string, error) {
+	defer s.board.Set("seat", nil)
+	for began := time.Now(); ; {
+		request := seatRequest{HasData: s.etcd.HasData()}
+		for id := range s.mesh.Current() {
+			request.Reaches = append(request.Reaches, id)
+		}
+		var reply seatReply
+		err := s.callAnother(ctx, typeSeat, request, &reply)
+		overdue := time.Since(began) > meshGrace
+		switch {
+		case err == nil && len(reply.Members) > 0:
+			_, err := s.paths.SetAside(clock.Now(), s.paths.Etcd())
+			return reply.Members, err
+		case err == nil && !reply.Wait:
+			return nil, nil
+		case err != nil && request.HasData && overdue:
+			// It may have been promoted just before a crash, and then the others have no quorum without it.
+			return nil, nil
+		case overdue && !errors.Is(err, errNoLink):
+			s.board.Set("seat", err)
+		}
+		if !latest.Sleep(ctx, firstRepairRetry) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// claimVote asks for this server's promotion once its etcd is running as a learner.
+func (s *server) claimVote(ctx context.Context, etcd *supervise.Child) error {
+	for s.remembered().Joining && etcd.State.Get().Ready {
+		var reply seatReply
+		if err := s.callAnother(ctx, typePromote, nil, &reply); err != nil {
+			return passing(err)
+		}
+		if !reply.Wait {
+			s.board.Set("etcd's data", nil)
+			s.progress("this server has its vote in etcd")
+			if err := s.remember(func(saved *state.Membership) { saved.Joining = false }); err != nil {
+				return err
+			}
+		} else if !latest.Sleep(ctx, pollInterval) {
+			return nil
+		}
+	}
+	s.voting.Set(!s.remembered().Joining)
+	return nil
+}
+
+// joiningServerRequests is what a member may ask only if it is a server.
+func (s *server) joiningServerRequests(id string) wire.Router {
+	return wire.Router{
+		typeSecrets: wire.Unary(func(context.Context, wire.None) (map[string][]byte, error) { return s.secrets.Files(), nil }),
+		typeSeat: wire.Unary(func(ctx context.Context, request seatRequest) (seatReply, error) {
+			return orWait(s.seat(ctx, id, request))
+		}),
+		typePromote: wire.Unary(func(ctx context.Context, _ wire.None) (seatReply, error) { return orWait(nil, s.promote(ctx, id)) }),
+	}
+}
+
+func orWait(members []string, err error) (seatReply, error) {
+	if errors.Is(err, datastore.ErrWait) {
+		return seatReply{Wait: true}, nil
+	}
+	return seatReply{Members: members}, err
+}
+
+// seat adds the newcomer to etcd as a learner, unless it has a seat and the data that goes with it.
+func (s *server) seat(ctx context.Context, id string, request seatRequest) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
+	defer cancel()
+	seats, err := s.etcdClient.Seats(ctx)
+	if err != nil {
+		return nil, finding.New(finding.QuorumLost, "%s cannot add a server, since its etcd has no majority", s.self.Name)
+	}
+	old, seated := seats.Of(id)
+	if seated && old.Started && request.HasData {
+		return nil, nil
+	}
+	members := s.roster.Latest.Get()
+	for _, seat := range seats {
+		other := members.Members[seat.MemberID]
+		switch {
+		case seat.MemberID == id || seat.Learner:
+		case other == nil || other.Phase != roster.Active:
+			// A predecessor's seat goes first, or the newcomer would raise the majority while a dead member still counts.
+			return nil, datastore.ErrWait
+		case s.mesh.Reaches(other.ID) && !slices.Contains(request.Reaches, other.ID):
+			f := finding.New(finding.PeerUnreachable, "this server and %q cannot reach each other, so it gets no vote yet", other.Name).
+				With("address", "%v", other.Endpoints()).WithFix("open the path between the two, in either direction; the join then goes on by itself")
+			f.Severity = finding.Error
+			return nil, f
+		}
+	}
+	// raft remembers how much a member has acknowledged, so one that has lost its data must come back as another.
+	if seated {
+		if err := s.etcdClient.Remove(ctx, old); err != nil {
+			return nil, err
+		}
+	}
+	seats, err = s.etcdClient.AddLearner(ctx, id)
+	return seats.MemberIDs(), err
+}
+
+func (s *server) promote(ctx context.Context, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
+	defer cancel()
+	seats, err := s.etcdClient.Seats(ctx)
+	if err != nil {
+		return err
+	}
+	seat, seated := seats.Of(id)
+	if !seated || (seat.Learner && !s.mesh.Reaches(id)) {
+		return datastore.ErrWait
+	}
+	if seat.Learner {
+		if err := s.etcdClient.Promote(ctx, seat); err != nil {
+			return err
+		}
+	}
+	return s.recordVote(ctx, id, true)
+}
+
+func (s *server) recordVote(ctx context.Context, id string, votes bool) error {
+	return s.update(ctx, func(members *roster.State) error {
+		members.Edit(id, func(m *roster.Member) { m.Voter = votes && m.Phase == roster.Active })
+		return nil
+	})
+}

@@ -1,0 +1,178 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"muster/internal/clock"
+	"muster/internal/datastore"
+	"muster/internal/finding"
+	"muster/internal/roster"
+)
+
+const (
+	stewardInterval = 500 * time.Millisecond
+	upkeepInterval  = 30 * time.Second
+	// etcdTimeout is longer than an election.
+	etcdTimeout = 4 * time.Second
+)
+
+// steward follows who leads etcd. On the leader, and so on one server at a time,
+// it keeps etcd's membership in step with the roster.
+type steward struct {
+	*server
+	lastReviewed time.Time
+	reviewed     *roster.State
+	missingSince map[string]time.Time
+}
+
+func (s *steward) step(ctx context.Context) error {
+	members := s.roster.Latest.Get()
+	if len(members.Servers()) == 1 && members == s.reviewed {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+	defer cancel()
+	status, err := s.etcdClient.Status(ctx)
+	if err != nil || status.Leader == 0 {
+		s.setLeader("")
+		return nil
+	}
+	s.takeAttendance(members)
+	settled := members == s.reviewed && time.Since(s.lastReviewed) < datastore.LearnerPatience/4
+	if s.leader.Get() != "" && status.Term == s.term.Load() && (!status.Leads() || settled) {
+		return nil
+	}
+	if !status.Leads() && s.leader.Get() == s.self.ID {
+		s.setLeader("")
+	}
+	seats, err := s.etcdClient.Seats(ctx)
+	if err != nil {
+		s.setLeader("")
+		return nil
+	}
+	for _, seat := range seats {
+		if seat.EtcdID == status.Leader {
+			s.setLeader(seat.MemberID)
+			s.term.Store(status.Term)
+		}
+	}
+	if !status.Leads() {
+		return nil
+	}
+	if members, err = s.roster.Current(ctx); err != nil {
+		return passing(err)
+	}
+	next := datastore.NextStep(seats, members, s.self.ID, s.absence)
+	if next.Action == datastore.Nothing {
+		s.reviewed, s.lastReviewed = members, time.Now()
+	}
+	return passing(s.take(ctx, next, members))
+}
+
+func (s *steward) setLeader(id string) {
+	if s.leader.Get() != id {
+		s.leader.Set(id)
+	}
+}
+
+func (s *steward) takeAttendance(members *roster.State) {
+	missing := map[string]time.Time{}
+	for _, server := range members.Servers() {
+		if !s.presence.Connected(server.ID) {
+			if missing[server.ID] = s.missingSince[server.ID]; missing[server.ID].IsZero() {
+				missing[server.ID] = time.Now()
+			}
+		}
+	}
+	s.missingSince = missing
+}
+
+func (s *steward) absence(id string) time.Duration {
+	if s.presence.Connected(id) {
+		return 0
+	}
+	if since, known := s.missingSince[id]; known {
+		return max(time.Since(since), 1)
+	}
+	return 1
+}
+
+func (s *steward) take(ctx context.Context, step datastore.Step, members *roster.State) error {
+	name := step.MemberID
+	if member := members.Members[step.MemberID]; member != nil {
+		name = member.Name
+	}
+	switch step.Action {
+	case datastore.HandOver:
+		s.log.Info("handing etcd's leadership to " + name)
+		return s.etcdClient.HandOver(ctx, step.Seat)
+	case datastore.Unseat:
+		s.log.Info(fmt.Sprintf("taking %s (%s) out of etcd", name, step.MemberID))
+		return s.etcdClient.Remove(ctx, step.Seat)
+	case datastore.RecordVote:
+		return s.recordVote(ctx, step.MemberID, step.Seat.EtcdID != 0 && !step.Seat.Learner)
+	case datastore.Bury:
+		return s.update(ctx, func(members *roster.State) error {
+			members.Bury(step.MemberID, step.Reason, clock.Now())
+			return nil
+		})
+	case datastore.Stay:
+		s.log.Warn(name + " stays after all: without it, too few servers are running for a majority")
+		return s.update(ctx, func(members *roster.State) error {
+			members.Edit(step.MemberID, func(m *roster.Member) { m.Leaving = "" })
+			return nil
+		})
+	default:
+		return nil
+	}
+}
+
+// upkeep watches this server's own etcd: its disk, and the size of its database.
+type upkeep struct {
+	*server
+	syncs datastore.Syncs
+}
+
+func (u *upkeep) step(ctx context.Context) error {
+	quick, cancel := context.WithTimeout(ctx, etcdTimeout)
+	defer cancel()
+	if syncs, err := u.etcdClient.Syncs(quick); err == nil {
+		u.board.Set("etcd's disk", syncs.Slow(u.syncs, u.paths.Data))
+		u.syncs = syncs
+	}
+	status, err := u.etcdClient.Status(quick)
+	if err != nil {
+		return nil
+	}
+	const longestPause = 5 * time.Minute
+	ctx, cancel = context.WithTimeout(ctx, longestPause)
+	defer cancel()
+	if status.Full {
+		u.board.Set("etcd's size", finding.New(finding.DatastoreFull, "etcd's database is full, and takes no writes").
+			With("size", "%d MiB, of which %d in use", status.Size>>20, status.InUse>>20))
+		return u.etcdClient.MakeRoom(ctx, status)
+	}
+	u.board.Set("etcd's size", nil)
+	// A pause of this member is as good as its failure, which only a whole cluster can afford.
+	if !status.Fragmented() || len(u.quorum().Missing) > 0 {
+		return nil
+	}
+	u.log.Info(fmt.Sprintf("defragmenting etcd: %d of %d MiB are in use", status.InUse>>20, status.Size>>20))
+	return u.etcdClient.Defragment(ctx, u.stepDown)
+}
+
+// stepDown passes the leadership on, if this server has it and another can take it.
+func (s *server) stepDown(ctx context.Context) error {
+	if s.leader.Get() != s.self.ID || s.quorum().Running() < 2 {
+		return nil
+	}
+	seats, err := s.etcdClient.Seats(ctx)
+	for _, seat := range seats {
+		if !seat.Learner && seat.MemberID != s.self.ID && s.mesh.Reaches(seat.MemberID) {
+			return s.etcdClient.HandOver(ctx, seat)
+		}
+	}
+	return err
+}

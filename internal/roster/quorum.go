@@ -1,0 +1,105 @@
+package roster
+
+import (
+	"slices"
+	"strings"
+
+	"muster/internal/finding"
+)
+
+// Quorum counts votes.
+type Quorum struct {
+	Voters int
+	// Missing names the voters that are not connected.
+	Missing []string
+}
+
+// Majority is how many voters must be running.
+func (q Quorum) Majority() int { return q.Voters/2 + 1 }
+
+// Running is how many voters are connected.
+func (q Quorum) Running() int { return q.Voters - len(q.Missing) }
+
+// Tolerance is how many more voters may fail. It is negative once the quorum is lost.
+func (q Quorum) Tolerance() int { return q.Running() - q.Majority() }
+
+// Lost reports whether there are voters, and too few of them are running.
+func (q Quorum) Lost() bool { return q.Voters > 0 && q.Tolerance() < 0 }
+
+// Count returns the quorum of those peers that vote.
+func Count(peers []Peer, connected func(id string) bool) (quorum Quorum) {
+	for _, peer := range peers {
+		if peer.Voter {
+			quorum.Voters++
+			if !connected(peer.ID) {
+				quorum.Missing = append(quorum.Missing, peer.Name)
+			}
+		}
+	}
+	return quorum
+}
+
+// Explain adds the arithmetic to a finding.
+func (q Quorum) Explain(f *finding.Finding) *finding.Finding {
+	f = f.With("votes", "%d running of %d, and a majority is %d", q.Running(), q.Voters, q.Majority())
+	if len(q.Missing) > 0 {
+		f = f.With("missing", "%s", strings.Join(q.Missing, ", "))
+	}
+	return f
+}
+
+// Warning returns a finding if a cluster that has several servers, and so is
+// meant to survive the loss of one, would not.
+func (q Quorum) Warning() *finding.Finding {
+	if q.Voters < 2 || q.Tolerance() > 0 {
+		return nil
+	}
+	warning := q.Explain(finding.New(finding.QuorumAtRisk, "the cluster stops if one more server fails")).AsWarning()
+	if len(q.Missing) == 0 {
+		return warning.WithFix("add a third server: two are less safe than one, since the cluster needs both")
+	}
+	return warning.WithFix("bring the missing servers back, or remove them and add new ones")
+}
+
+// OnlyServer is the refusal to remove the last server.
+func OnlyServer(name string) *finding.Finding {
+	return finding.New(finding.QuorumAtRisk, "%q is the cluster's only server", name).
+		WithFix("add another server first; or, to end the whole cluster, reset each of its machines")
+}
+
+// CheckRemoval refuses to remove a server that the cluster cannot do without.
+// Servers that are leaving already count as gone.
+func (s *State) CheckRemoval(member *Member, presence Presence) error {
+	if member.Role != Server {
+		return nil
+	}
+	var staying []Peer
+	for _, server := range s.Servers() {
+		if server.ID != member.ID && server.Leaving == "" {
+			staying = append(staying, server.Peer)
+		}
+	}
+	after := Count(staying, presence.Connected)
+	if after.Voters == 0 {
+		return OnlyServer(member.Name)
+	}
+	if member.Voter && after.Lost() {
+		return after.Explain(finding.New(finding.QuorumAtRisk, "without %q, too few servers would be running for a majority", member.Name)).
+			WithFix("bring the missing servers back, or remove them first")
+	}
+	return nil
+}
+
+// Peers returns the active members' public records, by name.
+func (s *State) Peers() []Peer {
+	var peers []Peer
+	for _, member := range s.In(Active) {
+		peers = append(peers, member.Peer)
+	}
+	return peers
+}
+
+// ServersAmong keeps the peers that are servers.
+func ServersAmong(peers []Peer) []Peer {
+	return slices.DeleteFunc(slices.Clone(peers), func(peer Peer) bool { return peer.Role != Server })
+}
