@@ -1,0 +1,172 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"muster/internal/finding"
+	"muster/internal/lab"
+	"muster/internal/lab/cluster"
+	"muster/test/harness"
+	"muster/test/workload/image"
+)
+
+// readiness is a Node's Ready condition. Any change of its status moves Since.
+type readiness struct {
+	Type, Status string
+	Since        string `json:"lastTransitionTime"`
+}
+
+func readinessOf(c *harness.Cluster, name string) (readiness, error) {
+	var node struct {
+		Status struct{ Conditions []readiness }
+	}
+	if err := c.Call(http.MethodGet, harness.NodePath(name), nil, &node); err != nil {
+		return readiness{}, err
+	}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == "Ready" {
+			return condition, nil
+		}
+	}
+	return readiness{}, fmt.Errorf("%s has no Ready condition", name)
+}
+
+func wantAPIEndpoints(c *harness.Cluster, servers ...*harness.Host) {
+	var want []string
+	for _, server := range servers {
+		want = append(want, server.Addresses()[0].String())
+	}
+	slices.Sort(want)
+	c.Eventually("the kubernetes Service lists the live servers", func() error {
+		var slice struct {
+			Endpoints []struct{ Addresses []string }
+		}
+		err := c.Call(http.MethodGet, "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes", nil, &slice)
+		var got []string
+		for _, endpoint := range slice.Endpoints {
+			got = append(got, endpoint.Addresses...)
+		}
+		if slices.Sort(got); err == nil && !slices.Equal(got, want) {
+			err = fmt.Errorf("it lists %v, want %v", got, want)
+		}
+		return err
+	})
+}
+
+// wantUndisturbed wants the pod to be the one it was, and never to have restarted.
+func wantUndisturbed(t *testing.T, c *harness.Cluster, before harness.Pod) {
+	t.Helper()
+	var now harness.Pod
+	c.Eventually("the pod is running", func() error {
+		if err := c.Call(http.MethodGet, "/api/v1/namespaces/default/pods/"+before.Name(), nil, &now); err != nil {
+			return err
+		}
+		return now.Ready()
+	})
+	if now.Metadata.UID != before.Metadata.UID || now.Status.ContainerStatuses[0].RestartCount != 0 {
+		t.Errorf("the pod was %+v, and is %+v", before, now)
+	}
+}
+
+func TestF4ClusterOutlivesItsFirstServer(t *testing.T) {
+	outliveFirstServer(t, harness.Start(t, lab.IPv4))
+}
+
+func TestF5ThreeServersOnIPv6Only(t *testing.T) {
+	outliveFirstServer(t, harness.StartExactly(t, lab.IPv6))
+}
+
+func outliveFirstServer(t *testing.T, c *harness.Cluster) {
+	s1 := c.Server("s1")
+	a1 := c.Agent("a1")
+	pod := c.WantPodRuns(a1)
+	oldToken := c.Token(cluster.Agent)
+	s2 := c.Server("s2")
+	if warning := s1.WantFinding(finding.QuorumAtRisk, "third server"); warning.Severity != finding.Warning {
+		t.Errorf("two servers give %s", warning.Text())
+	}
+	s3 := c.Server("s3")
+	c.WantVoters(s1, s2, s3)
+	wantAPIEndpoints(c, s1, s2, s3)
+	if status := s2.Output("muster", "status"); !strings.Contains(status, "can still take: 1") {
+		t.Errorf("three servers give the status\n%s", status)
+	}
+	before := map[string]readiness{}
+	for _, name := range []string{"s2", "s3", "a1"} {
+		var err error
+		before[name], err = readinessOf(c, name)
+		c.Must(err)
+	}
+	writes := c.KeepWriting(a1)
+
+	s1.Cut()
+	s1.Destroy()
+
+	writes.WantAccepted()
+	a1.WantFinding(finding.PeerUnreachable, `"s1"`)
+	wantAPIEndpoints(c, s2, s3)
+	for _, server := range []*harness.Host{s2, s3} {
+		server.Output("muster", "kubectl", "exec", pod.Name(), "--", "true")
+		server.Output("muster", "kubectl", "logs", pod.Name())
+	}
+	// The token knows only the dead server. One newcomer is told of s2, and the other must ask the LAN.
+	for name, flags := range map[string][]string{"told": {"--server", s2.At(6443)}, "untold": nil} {
+		newcomer := c.Host(name)
+		newcomer.Join(cluster.Agent, oldToken, append(flags, harness.NoPods)...)
+		newcomer.WantJoined()
+	}
+	c.WantAnswer(pod.Name(), c.From(c.WantPodRuns(s2)), pod.URL())
+	c.Eventually("Kubernetes gives up on s1", func() error {
+		dead, err := readinessOf(c, "s1")
+		if err == nil && dead.Status == "True" {
+			err = fmt.Errorf("it is %+v", dead)
+		}
+		return err
+	})
+	// By now the lease of any node that had depended on s1 would have run out too.
+	for name, was := range before {
+		if now, err := readinessOf(c, name); err != nil || now != was {
+			t.Errorf("%s was %+v, and is %+v: %v", name, was, now, err)
+		}
+	}
+	c.Must(c.Call(http.MethodPost, "/api/v1/namespaces/default/pods", image.Pod{Name: "scheduled"}.Manifest(), nil))
+	c.Kubectl("wait", "--for=condition=Ready", "pod/scheduled", "--timeout=100s")
+	wantUndisturbed(t, c, pod)
+	writes.WantNoneLost()
+}
+
+func TestEveryServerIsReplacedUnderLoad(t *testing.T) {
+	c := harness.Start(t, lab.Dual)
+	servers := []*harness.Host{c.Server("s1"), c.Server("s2", harness.NoPods), c.Server("s3", harness.NoPods)}
+	a1 := c.Agent("a1")
+	pod := c.WantPodRuns(a1)
+	writes := c.KeepWriting(a1)
+
+	for i, retire := range []func(old *harness.Host){
+		func(old *harness.Host) { servers[1].Output("muster", "kubectl", "delete", "node", old.Name) },
+		func(old *harness.Host) { old.Output("muster", "leave", "--yes") },
+		func(old *harness.Host) { old.Output("muster", "reset", "--yes") },
+	} {
+		newcomer := c.Server(fmt.Sprint("s", i+4), harness.NoPods)
+		retire(servers[0])
+		retired := servers[0]
+		servers = append(servers[1:], newcomer)
+		c.WantVoters(servers...)
+		retired.Destroy()
+		writes.WantAccepted()
+		c.WantAnswer(pod.Name(), a1, pod.URL())
+	}
+
+	writes.WantNoneLost()
+	wantUndisturbed(t, c, pod)
+	// With nothing but its disk to go by, the agent must find servers that it has never been told of.
+	a1.Stop()
+	a1.Start("agent", "--disable-discovery")
+	a1.WantReady()
+}
