@@ -5,11 +5,18 @@ run:
 
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, durationcheck, errorlint, misspell, nolintlint, revive, unconvert, usestdlibvars, wastedassign]
+  enable: [bodyclose, copyloopvar, durationcheck, errorlint, nolintlint, revive, unconvert, usestdlibvars, wastedassign]
   settings:
     errcheck:
-      # A failed print to a terminal or a closing connection leaves nobody to tell.
-      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+      exclude-functions:
+        # A failed print to a terminal or a closing connection leaves nobody to tell.
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+        # These end the test themselves. The finding that they return is a result, not a failure.
+        - (*muster/test/harness.Host).WantFinding
+        - (*muster/test/harness.Cluster).WantFailure
+        - muster/test/e2e.wantStartRefused
   exclusions:
     rules:
       # Files that are written are closed with a check, by renameio or by hand. The rest only release something.

@@ -137,7 +137,8 @@ func (k *keeper) serve(ctx context.Context, imported func()) {
 			case <-ctx.Done():
 			case <-time.After(time.Until(deadline)):
 			case <-events:
-			case <-overflows:
+			case err := <-overflows:
+				k.log.Debug("events of the images folder were lost", "error", err)
 			}
 			if soon := time.Now().Add(settleTime / 5); soon.Before(deadline) {
 				deadline = soon

@@ -3,7 +3,6 @@
 package host
 
 import (
-	"io/fs"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -24,7 +23,7 @@ type Needs struct {
 
 // machine is the root directory. Decisions take it as an argument, so that a
 // test can describe another machine.
-var machine fs.FS = os.DirFS("/")
+var machine = os.DirFS("/")
 
 // Check reports each need that the machine can be shown not to meet.
 func Check(needs Needs) []*finding.Finding {

@@ -107,7 +107,7 @@ func TestAttachIsRefused(t *testing.T) {
 			_, keeper := joined(t)
 			spoil(t, keeper)
 			testkit.Go(t, keeper.Run)
-			awaitTrouble(t, keeper, code)
+			testkit.Code(t, awaitTrouble(t, keeper, code), code)
 			testkit.Equal(t, len(keeper.Links.Get()), 0)
 		})
 	}

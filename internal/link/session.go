@@ -142,7 +142,7 @@ func (s *Session) Answers(within time.Duration) bool {
 func Pipe(a, b net.Conn) {
 	defer a.Close()
 	defer b.Close()
-	ended := make(chan error, 2)
+	ended := make(chan bool, 2)
 	relay := func(to, from net.Conn) {
 		_, err := io.Copy(to, from)
 		if halves, ok := to.(interface{ CloseWrite() error }); ok {
@@ -151,11 +151,11 @@ func Pipe(a, b net.Conn) {
 			// Closing a stream ends only its writing half.
 			_ = to.Close()
 		}
-		ended <- err
+		ended <- err == nil
 	}
 	go relay(a, b)
 	go relay(b, a)
-	if <-ended == nil {
+	if cleanly := <-ended; cleanly {
 		<-ended
 	} else {
 		// A stream's reader is not woken by Close.

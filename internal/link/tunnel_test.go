@@ -96,6 +96,7 @@ func TestEgressFailureIsOneStatusLine(t *testing.T) {
 		return nil, errors.New("pi-4 is offline\r\nInjected: yes")
 	})
 	response := testkit.Must(http.ReadResponse(bufio.NewReader(conn), nil))
+	defer response.Body.Close()
 	testkit.Equal(t, response.Status, `502 pi-4 is offline\r\nInjected: yes`)
 	testkit.Equal(t, len(response.Header), 0)
 }

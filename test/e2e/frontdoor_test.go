@@ -211,7 +211,9 @@ func slowSendersAreDropped(t *testing.T, c *harness.Cluster) {
 	var senders []func() error
 	for i := range 2 * link.MaxStrangersPerSource {
 		// Half stall within the ClientHello, and half within their first message.
-		conn, start, err := net.Conn(nil), "\x16\x03\x01\x02\x00\x01", error(nil)
+		var conn net.Conn
+		var err error
+		start := "\x16\x03\x01\x02\x00\x01"
 		if i%2 == 0 {
 			conn, err = stranger.dial(t.Context())
 		} else {

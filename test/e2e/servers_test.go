@@ -285,7 +285,7 @@ func TestThreeServersAreReplaced(t *testing.T) {
 		})
 	}
 
-	tr.story(c, "remove a server that is cut off", func(t *testing.T, c *harness.Cluster) {
+	tr.story(c, "remove a server that is cut off", func(_ *testing.T, c *harness.Cluster) {
 		outcast := tr.servers[2]
 		outcast.Cut()
 		tr.without(outcast)
