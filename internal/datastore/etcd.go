@@ -77,6 +77,15 @@ func (e Etcd) Check(ctx context.Context, program string) error {
 // HasData reports whether this member has ever run.
 func (e Etcd) HasData() bool { return state.Exists(filepath.Join(e.Paths.Etcd(), "member", "wal")) }
 
+// HasAppliedSnapshot reports whether a learner has received the leader's database and put it in place.
+func (e Etcd) HasAppliedSnapshot() bool {
+	matches := func(pattern string) bool {
+		found, _ := filepath.Glob(filepath.Join(e.Paths.Etcd(), "member", "snap", pattern))
+		return len(found) > 0
+	}
+	return matches("*.snap") && !matches("*.snap.db")
+}
+
 // Process describes the child, less its InitialCluster. It is ready once it serves clients, if only as a learner.
 func (e Etcd) Process(program string, client *Client) supervise.Process {
 	return supervise.Process{

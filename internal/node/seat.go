@@ -88,8 +88,9 @@ func (s *server) callAnother(ctx context.Context, messageType string, request, r
 	return err
 }
 
-// etcdProcess is etcd with what must be settled before each of its starts.
-func (s *server) etcdProcess(program string) supervise.Process {
+// startEtcd runs etcd, and settles before each of its starts whether it keeps its data and its seat.
+func (s *server) startEtcd(program string) *supervise.Child {
+	var child latest.Value[*supervise.Child]
 	process := s.etcd.Process(program, s.etcdClient)
 	var initial []string
 	var lastStart time.Time
@@ -115,12 +116,20 @@ func (s *server) etcdProcess(program string) supervise.Process {
 				return err
 			}
 		}
-		if s.remembered().Joining {
+		if initial = nil; s.remembered().Joining {
 			initial, err = s.takeSeat(ctx)
+		}
+		if initial != nil {
+			s.tasks.Go(func() {
+				if etcd, err := child.Await(ctx, func(etcd *supervise.Child) bool { return etcd != nil }); err == nil {
+					s.hurryLearner(ctx, etcd)
+				}
+			})
 		}
 		return err
 	}
-	return process
+	child.Set(s.controlPlane.Start(process))
+	return child.Get()
 }
 
 // giveUpData sets damaged data aside, if there are other servers to refill it from.
@@ -164,6 +173,22 @@ func (s *server) takeSeat(ctx context.Context) ([]string, error) {
 		if !latest.Sleep(ctx, firstRepairRetry) {
 			return nil, ctx.Err()
 		}
+	}
+}
+
+// hurryLearner restarts a new etcd member, once, if it stalls after its snapshot.
+// A member announces itself through raft and serves only when it has applied that
+// entry. If the leader's snapshot already holds the entry it is never applied, and
+// etcd waits out a timeout of 8 s before it announces itself again.
+func (s *server) hurryLearner(ctx context.Context, etcd *supervise.Child) {
+	const ordinaryCatchUp = 400 * time.Millisecond
+	for !s.etcd.HasAppliedSnapshot() {
+		if etcd.State.Get().Ready || !latest.Sleep(ctx, pollInterval) {
+			return
+		}
+	}
+	if latest.Sleep(ctx, ordinaryCatchUp) && !etcd.State.Get().Ready {
+		etcd.Restart()
 	}
 }
 

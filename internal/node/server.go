@@ -145,7 +145,7 @@ func (s *server) start(ctx, plumbing context.Context) error {
 		return err
 	}
 	program := programs.Path(payload.Control)
-	etcd := s.controlPlane.Start(s.etcdProcess(program))
+	etcd := s.startEtcd(program)
 	s.repair(ctx, "vote", time.Hour, func(ctx context.Context) error { return s.claimVote(ctx, etcd) }, &etcd.State)
 	// The API server gives up on an etcd that has no quorum or is a learner, so it waits for a write to pass.
 	if _, err := s.voting.Await(ctx, latest.True); err != nil || etcd.Ready(ctx) != nil {

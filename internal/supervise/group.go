@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"muster/internal/finding"
 	"muster/internal/latest"
@@ -73,12 +74,21 @@ type Child struct {
 	group   *Group
 	stop    context.CancelFunc
 	stopped chan struct{}
+	// endRun ends the present process, and leaves the child to start another.
+	endRun atomic.Pointer[context.CancelFunc]
 }
 
 // Ready waits until the child is ready, through as many restarts as that takes.
 func (c *Child) Ready(ctx context.Context) error {
 	_, err := c.State.Await(ctx, func(status Status) bool { return status.Ready })
 	return err
+}
+
+// Restart ends the present process and starts another. That counts as no failure.
+func (c *Child) Restart() {
+	if end := c.endRun.Load(); end != nil {
+		(*end)()
+	}
 }
 
 // Stop ends the child, waits for it, and takes it out of its group.

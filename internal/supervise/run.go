@@ -44,7 +44,15 @@ func (c *Child) keepRunning(ctx context.Context) {
 	defer output.Close()
 
 	for failures := 0; ; {
-		steady, err := c.runOnce(ctx, output)
+		run, endRun := context.WithCancel(ctx)
+		c.endRun.Store(&endRun)
+		steady, err := c.runOnce(run, output)
+		asked := run.Err() != nil
+		endRun()
+		if asked && ctx.Err() == nil {
+			c.State.Update(func(s Status) Status { return Status{Name: s.Name, Restarts: s.Restarts} })
+			continue
+		}
 		c.State.Update(func(s Status) Status { return Status{Name: s.Name, Restarts: s.Restarts + 1} })
 		if ctx.Err() != nil {
 			return
