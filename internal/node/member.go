@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -299,6 +300,8 @@ func (m *member) announce(ctx context.Context, own *server) {
 	}
 	m.ready.Set(true)
 	m.progress(m.self.Name + " is ready")
+	// Unpacking takes tens of megabytes, which an idle supervisor would keep for minutes.
+	defer debug.FreeOSMemory()
 	if own != nil {
 		m.log.Info("next:", "commands", block("    muster kubectl get nodes                  # or: export KUBECONFIG="+finding.Printable(m.config.WriteKubeconfig)+
 			"\n    muster token create --print-join-command  # to add a machine\n"))

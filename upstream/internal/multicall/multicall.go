@@ -23,6 +23,7 @@ func Main(components map[string]func() error) {
 	// Otherwise ps and top show every component under the program's file name.
 	// The name is a convenience, so a failure to set it stops nothing.
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
+	go paceCollector()
 	if err := run(); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
 		os.Exit(1)
