@@ -17,17 +17,20 @@ func TestANodeKeepsItsAddressWhileItHasIt(t *testing.T) {
 		{Name: "eth0", Default: true, Prefixes: rostertest.Prefixes("192.0.2.5/24", "2001:db8::5/64")},
 		{Name: "wg0", Prefixes: rostertest.Prefixes("198.51.100.5/24")},
 	}
-	for _, c := range []struct{ name, named, former, source, want string }{
+	for _, c := range []struct{ name, named, home, former, source, want string }{
 		{name: "the default route's", want: `["192.0.2.5","2001:db8::5"]`},
 		{name: "the one that reached the server", source: "198.51.100.5", want: `["198.51.100.5","2001:db8::5"]`},
 		{name: "the former one", former: "198.51.100.5", source: "192.0.2.5", want: `["198.51.100.5","2001:db8::5"]`},
 		{name: "the named one", named: "192.0.2.5", former: "198.51.100.5", want: `["192.0.2.5","2001:db8::5"]`},
 		{name: "another once those are gone", named: "203.0.113.1", former: "203.0.113.2", want: `["192.0.2.5","2001:db8::5"]`},
+		{name: "a new one on its own interface", home: "wg0", former: "198.51.100.4", want: `["198.51.100.5","2001:db8::5"]`},
+		{name: "its own interface's once that is back", home: "wg0", former: "192.0.2.5", want: `["198.51.100.5","2001:db8::5"]`},
+		{name: "none while it waits for its own interface", home: "eth1", former: "203.0.113.2", want: `null`},
 	} {
 		parse := func(text string) netip.Addr { addr, _ := netip.ParseAddr(text); return addr }
-		p := plan{local: state.Remembered{NodeIPs: []netip.Addr{parse(c.named)}}, identity: state.Identity{Membership: &state.Membership{}}}
+		p := plan{local: state.Remembered{NodeIPs: []netip.Addr{parse(c.named)}, Interface: c.home}, identity: state.Identity{Membership: &state.Membership{}}}
 		p.identity.Membership.Self.Addresses = []netip.Addr{parse(c.former)}
-		if got := testkit.JSON(p.addresses(interfaces, parse(c.source))); got != c.want {
+		if got := testkit.JSON(p.addresses(interfaces, parse(c.source), c.home == "")); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.name, got, c.want)
 		}
 	}

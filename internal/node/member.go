@@ -3,9 +3,7 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
-	"reflect"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -70,7 +68,7 @@ func (n *node) newMember(first *plan, identity state.Identity, programs programs
 		self: membership.Self, settings: membership.Cluster.Settings,
 		cache: kube.Cache{Paths: n.paths, Authorities: membership.Authorities}, children: n.newGroup(),
 	}
-	m.self.Machine = p.machine(m.currentAddresses())
+	m.settleAddresses()
 	m.excluded.Set(membership.Removed != nil)
 	if n.config.Given("node-name") && p.wantedName() != m.self.Name && roster.WithID(p.wantedName(), m.self.ID) != m.self.Name {
 		n.board.Set("name", finding.New(finding.SettingConflict, "node-name is %q, but this node joined as %q and keeps that name", p.wantedName(), m.self.Name).AsWarning())
@@ -102,18 +100,6 @@ func (m *member) ownDoor() address.Endpoint {
 		door = netip.AddrPortFrom(link.Localhost, door.Port())
 	}
 	return address.FromAddrPort(door)
-}
-
-// currentAddresses keeps the last good ones while the machine has none that fit, as before DHCP has answered.
-func (m *member) currentAddresses() []netip.Addr {
-	interfaces, _ := host.Interfaces()
-	interfaces = host.Without(interfaces, m.remembered().Cluster.FloatingAddresses())
-	addresses, err := m.settings.Fit(m.plan.addresses(interfaces, netip.Addr{}), nil)
-	m.board.Set("addresses", err)
-	if err != nil {
-		return m.self.Addresses
-	}
-	return addresses
 }
 
 // remember changes the membership on disk.
@@ -211,13 +197,11 @@ func (m *member) followVerdict(context.Context) error {
 // saveView keeps on disk what the node needs in order to start with no server in reach.
 func (m *member) saveView(context.Context) error {
 	view := m.keeper.View.Get()
-	if err := m.paths.SavePeers(view.Cluster.ID, view.Peers); err != nil {
+	if err := errors.Join(
+		m.remember(func(saved *state.Membership) { saved.Cluster, saved.Servers = view.Cluster, view.Servers("") }),
+		m.paths.SavePeers(view.Cluster.ID, view.Peers),
+	); err != nil {
 		return err
-	}
-	if !reflect.DeepEqual(view.Cluster, m.remembered().Cluster) {
-		if err := m.remember(func(saved *state.Membership) { saved.Cluster = view.Cluster }); err != nil {
-			return err
-		}
 	}
 	if self, _ := view.Peer(m.self.ID); self.Blocked != nil {
 		return self.Blocked
@@ -271,18 +255,6 @@ func (m *member) report(ctx context.Context) (skew error) {
 
 func (m *member) watchDisk(context.Context) error {
 	return finding.Join(host.Check(host.Needs{DataDir: m.paths.Data}))
-}
-
-// followAddresses begins a new run when the machine is renumbered, since nearly
-// every component has the address in its configuration. Pods keep running.
-func (m *member) followAddresses(ctx context.Context) {
-	for changes, open := host.WatchAddresses(ctx), true; open; _, open = <-changes {
-		if now := m.currentAddresses(); !slices.Equal(now, m.self.Addresses) {
-			m.log.Info(fmt.Sprintf("this machine's address has changed from %v to %v", m.self.Addresses, now))
-			m.end(errRestart)
-			return
-		}
-	}
 }
 
 // announce waits until the node can do its work, and says what to type next.

@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"os"
 	"runtime"
-	"slices"
 	"strings"
 
 	"muster/internal/address"
@@ -135,34 +134,6 @@ func (p *plan) wantedName() string {
 	return name
 }
 
-// chooseAddresses returns at most one address in each family: of the candidate
-// lists, in order, the first that the machine holds.
-func chooseAddresses(interfaces []host.Interface, candidates ...[]netip.Addr) []netip.Addr {
-	var chosen []netip.Addr
-	for _, addr := range slices.Concat(candidates...) {
-		sameFamily := func(other netip.Addr) bool { return other.Is4() == addr.Is4() }
-		if host.Holds(interfaces, addr) && !slices.ContainsFunc(chosen, sameFamily) {
-			chosen = append(chosen, addr)
-		}
-	}
-	return chosen
-}
-
-// addresses prefers those that the user named, then those that the node had, and
-// only then looks for others, starting at the interface of source.
-func (p *plan) addresses(interfaces []host.Interface, source netip.Addr) []netip.Addr {
-	var former []netip.Addr
-	if p.joined() {
-		former = p.identity.Membership.Self.Addresses
-	}
-	named := append(slices.Clone(p.local.NodeIPs), p.local.BindAddress)
-	kept := chooseAddresses(interfaces, named, former)
-	if len(kept) > 0 {
-		source = kept[0]
-	}
-	return chooseAddresses(interfaces, kept, host.PickAddresses(interfaces, source))
-}
-
 func (p *plan) machine(addresses []netip.Addr) roster.Machine {
 	return roster.Machine{Addresses: addresses, Port: p.port, Arch: runtime.GOARCH, Muster: version.Muster, Kubernetes: p.kubernetes, NoPods: p.noPods}
 }
@@ -176,7 +147,7 @@ func (p *plan) apply(source netip.Addr) (roster.Application, error) {
 	const mostNetworks = 256
 	networks := host.Networks(interfaces)
 	return roster.Application{
-		Name: p.wantedName(), Role: p.role, Machine: p.machine(p.addresses(interfaces, source)),
+		Name: p.wantedName(), Role: p.role, Machine: p.machine(p.addresses(interfaces, source, true)),
 		Networks: networks[:min(len(networks), mostNetworks)],
 		Labels:   p.config.NodeLabels, Taints: p.config.NodeTaints, Hardware: host.Hardware(), Settings: p.givenSettings(),
 	}, nil

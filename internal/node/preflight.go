@@ -80,7 +80,7 @@ func adopt(paths state.Paths) error {
 
 // check compares the settings with one another, with the disk and with the machine's addresses.
 func (p *plan) check() error {
-	if err := cmp.Or(p.checkDisk(p.identity.Membership), p.checkNodeIPs()); err != nil {
+	if err := p.checkDisk(p.identity.Membership); err != nil {
 		return err
 	}
 	if _, err := p.sharedSecrets(); err != nil {
@@ -98,7 +98,8 @@ func (p *plan) check() error {
 		return finding.New(finding.StateOtherCluster, "%s holds the data of a cluster that this machine has no record of belonging to", p.paths.Etcd()).
 			WithFix("put %s back; or, to drop that data, run %s", p.paths.Membership(), finding.Command("muster", "reset"))
 	}
-	if err := cmp.Or(roster.CheckName(p.wantedName()), roster.CheckLabels(p.role, p.config.NodeLabels, p.config.NodeTaints)); err != nil {
+	// A node that has joined waits for its node-ip instead, since at boot that may not be up yet.
+	if err := cmp.Or(p.checkNodeIPs(), roster.CheckName(p.wantedName()), roster.CheckLabels(p.role, p.config.NodeLabels, p.config.NodeTaints)); err != nil {
 		return err
 	}
 	if p.mayFound() {

@@ -81,7 +81,7 @@ func planRejoin(ctx context.Context, given *config.Config, old *state.Membership
 	if err != nil {
 		return nil, err
 	}
-	p.identity.Membership = nil
+	p.identity.Membership, p.local.Interface = nil, ""
 	if p.token, err = parseToken(&cfg); err != nil {
 		return nil, err
 	}

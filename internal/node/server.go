@@ -12,16 +12,13 @@ import (
 	"muster/internal/address"
 	"muster/internal/clock"
 	"muster/internal/datastore"
-	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/kube"
 	"muster/internal/latest"
 	"muster/internal/link"
-	"muster/internal/pake"
 	"muster/internal/payload"
 	"muster/internal/pki"
 	"muster/internal/roster"
-	"muster/internal/state"
 	"muster/internal/supervise"
 	"muster/internal/version"
 )
@@ -207,97 +204,6 @@ func (s *server) stop() {
 	s.api.Close()
 	s.anyAPI.Close()
 	s.controlPlane.Stop()
-}
-
-func (s *server) awaitRoster(ctx context.Context) error {
-	_, err := s.gated.Await(ctx, func(gated *roster.State) bool { return gated != nil })
-	return err
-}
-
-// awaitRosterBriefly is for commands: it waits out an ordinary start, and not a lost quorum.
-func (s *server) awaitRosterBriefly(ctx context.Context) error {
-	const ordinaryStart = 30 * time.Second
-	ctx, cancel := context.WithDeadline(ctx, s.started.Add(ordinaryStart))
-	defer cancel()
-	return s.awaitRoster(ctx)
-}
-
-// openRoster seeds a new cluster's roster, and lays over it the settings that may change.
-func (s *server) openRoster(ctx context.Context) error {
-	membership := s.remembered()
-	secrets, err := s.plan.sharedSecrets()
-	if err != nil {
-		return err
-	}
-	open := func(members *roster.State) error {
-		if members.Cluster == nil && membership.Founder != nil {
-			members.Found(membership.Cluster, *membership.Founder)
-		}
-		if members.Cluster == nil {
-			return state.Damaged(s.paths.Etcd(), errors.New("it holds no roster")).WithFix("restore that folder from a copy of this server's data directory")
-		}
-		if members.Cluster.ID != membership.Cluster.ID {
-			found := pki.Stamp{ClusterID: members.Cluster.ID, Founded: members.Cluster.Founded}
-			return state.OtherCluster(s.paths.Etcd(), found, membership.Stamp().String()).WithFix("put this cluster's own folder back")
-		}
-		members.Adjust(s.plan.givenSettings())
-		return s.setSharedSecrets(members, secrets)
-	}
-	for err = s.update(ctx, open); finding.Is(err, finding.QuorumLost) && latest.Sleep(ctx, firstRepairRetry); {
-		err = s.update(ctx, open)
-	}
-	if err != nil {
-		return err
-	}
-	return s.remember(func(saved *state.Membership) { saved.Founder, saved.Confirmed = nil, true })
-}
-
-// setSharedSecrets stores a verifier for each secret that is new. One that has
-// been revoked stays revoked for as long as the settings repeat it.
-func (s *server) setSharedSecrets(members *roster.State, secrets map[string]string) error {
-	for id, secret := range secrets {
-		if stored := members.Tokens[id]; stored != nil && pake.Matches(stored.Verifier, secret) {
-			continue
-		}
-		verifier, err := pake.Register(secret)
-		if err != nil {
-			return err
-		}
-		record := roster.Token{ID: id, Verifier: verifier, Created: clock.Now()}
-		if id == roster.SharedForAgents {
-			record.Role = roster.Agent
-		}
-		if err := members.AddToken(record); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *server) writeGate(context.Context) error {
-	members := s.roster.Latest.Get()
-	if err := kube.WriteGate(s.paths, members, s.presence); err != nil {
-		return err
-	}
-	s.gated.Set(members)
-	return nil
-}
-
-// update runs a transaction on the roster.
-func (s *server) update(ctx context.Context, change func(*roster.State) error) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return s.roster.Update(ctx, change)
-}
-
-func (s *server) sweep(ctx context.Context) error {
-	err := s.update(ctx, func(members *roster.State) error {
-		members.Sweep(clock.Now())
-		return nil
-	})
-	members := s.roster.Latest.Get().Members
-	s.presence.Retain(func(id string) bool { return members[id] != nil && members[id].Phase != roster.Removed })
-	return passing(err)
 }
 
 func (s *server) refillOwn(ctx context.Context) error {

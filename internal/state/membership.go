@@ -22,6 +22,9 @@ type Membership struct {
 	Authorities map[pki.Purpose]string `json:"authorities"`
 	// Seeds are the addresses by which the node was told to find the cluster.
 	Seeds []address.Endpoint `json:"seeds,omitempty"`
+	// Servers is the last known list. It is kept here, and not only in the cache
+	// of peers, because servers cannot form a quorum without it.
+	Servers []roster.Peer `json:"servers,omitempty"`
 	// Confirmed is set once the roster is known to hold this member.
 	Confirmed bool `json:"confirmed"`
 	// Founder is the first server's record, until it is in the roster.
@@ -38,12 +41,14 @@ type Membership struct {
 // Remembered are the settings without which a node that is started with no
 // flags would lose its cluster or turn into something else.
 type Remembered struct {
-	NodeIPs      []netip.Addr `json:"nodeIPs,omitempty"`
-	BindAddress  netip.Addr   `json:"bindAddress,omitzero"`
-	ClusterProxy string       `json:"clusterProxy,omitempty"`
-	KubeletPath  string       `json:"kubeletPath,omitempty"`
-	Snapshotter  string       `json:"snapshotter,omitempty"`
-	NoDiscovery  bool         `json:"noDiscovery,omitempty"`
+	NodeIPs []netip.Addr `json:"nodeIPs,omitempty"`
+	// Interface is the one whose address the node joined with.
+	Interface    string     `json:"interface,omitempty"`
+	BindAddress  netip.Addr `json:"bindAddress,omitzero"`
+	ClusterProxy string     `json:"clusterProxy,omitempty"`
+	KubeletPath  string     `json:"kubeletPath,omitempty"`
+	Snapshotter  string     `json:"snapshotter,omitempty"`
+	NoDiscovery  bool       `json:"noDiscovery,omitempty"`
 }
 
 // Stamp identifies the cluster that the node trusts.
