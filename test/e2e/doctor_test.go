@@ -22,6 +22,7 @@ func TestDiagnosis(t *testing.T) {
 	c := startWithSecrets(t, lab.IPv4)
 	c.Run("dry run", dryRunChangesNothing)
 	c.Run("this node", doctorChecksThisNode)
+	c.Run("real target", joinedNodeNamesTheRealTarget)
 	c.Run("findings everywhere", findingShowsEverywhere)
 	c.Run("upgraded too far", joinedNodeIsUpgradedTooFar)
 	c.Run("bundle", bundleHoldsNoSecret)
@@ -68,6 +69,15 @@ func doctorChecksThisNode(t *testing.T, c *harness.Cluster) {
 	agent.Stop()
 	c.WantFailure(agent.Report("doctor"), finding.NotRunning)
 	c.WantFailure(agent.Report("status"), finding.NotRunning)
+}
+
+func joinedNodeNamesTheRealTarget(_ *testing.T, c *harness.Cluster) {
+	agent, _ := c.GuestAgent()
+	agent.Nft(`table inet closed { chain outbound { type filter hook output priority 0; tcp dport 6443 reject with tcp reset; }; }`)
+	agent.WantFinding(finding.ConnectionRefused, c.On("s1").At(6443), "no server answers")
+	c.WantFailure(agent.Report("doctor"), finding.ConnectionRefused, c.On("s1").At(6443))
+	agent.Nft("delete table inet closed")
+	agent.WantJoined()
 }
 
 // healthIs checks the MusterHealthy condition of the member's Node.

@@ -19,6 +19,7 @@ var otherClusterStories = []story{
 	{name: "F3 data directory", tell: foreignDataDirectoryIsSetAside, fixes: finding.StateOtherCluster},
 	{name: "F3 CA files", tell: foreignAuthorityIsNamed, fixes: finding.StateOtherCluster},
 	{name: "F3 etcd data", tell: ownerlessEtcdDataIsNamed, fixes: finding.StateOtherCluster},
+	{name: "moved while running", tell: runningNodeMovesToTheOtherCluster},
 	{name: "server made anew", tell: newClusterCannotCaptureANode, fixes: finding.StateOtherCluster},
 }
 
@@ -85,6 +86,13 @@ func ownerlessEtcdDataIsNamed(t *testing.T, c *harness.Cluster) {
 	found := wantStartRefused(t, host, []string{"server", harness.NoPods}, finding.StateOtherCluster, "/var/lib/muster/etcd")
 	host.WantFixWorks(found, harness.Fix{Then: func(string) { host.AskToJoin() }})
 	wantMemberOf(t, host, c.On("s1"))
+}
+
+func runningNodeMovesToTheOtherCluster(t *testing.T, c *harness.Cluster) {
+	// The running agent still has the first cluster's token in its environment.
+	agent, _ := c.GuestAgent()
+	agent.Output("muster", "rejoin", "--token", c.On("other").Token(cluster.Agent))
+	wantMemberOf(t, agent, c.On("other"))
 }
 
 func newClusterCannotCaptureANode(t *testing.T, c *harness.Cluster) {

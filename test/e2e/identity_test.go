@@ -37,6 +37,7 @@ var identityStories = []story{
 	{name: "newer data directory", tell: newerDataDirectoryIsLeftAlone},
 	{name: "no token", tell: missingTokenIsAskedFor, fixes: finding.ConfigInvalid},
 	{name: "misnamed config file", tell: misnamedConfigFileIsRenamed, fixes: finding.ConfigInvalid},
+	{name: "corrected config file", tell: correctedConfigFileTakesEffect},
 	// Kubernetes' controllers lose their leases to this one, so it comes last.
 	{name: "webhook down", tell: deadWebhookIsNamed},
 }
@@ -279,6 +280,18 @@ func misnamedConfigFileIsRenamed(t *testing.T, c *harness.Cluster) {
 	found := wantStartRefused(t, agent, []string{"agent", harness.NoPods}, finding.ConfigInvalid, "config.yml")
 	agent.WantFixWorks(found, harness.Fix{Then: func(string) { agent.Restart() }})
 	agent.WantJoined()
+}
+
+func correctedConfigFileTakesEffect(t *testing.T, c *harness.Cluster) {
+	agent := c.Guest()
+	agent.WriteFile("/etc/muster/config.yaml", "node-name: s1\n", 0o600)
+	agent.AskToJoin()
+	agent.WantFinding(finding.NameInUse)
+	agent.WriteFile("/etc/muster/config.yaml", "node-name: corrected\n", 0o600)
+	agent.WantJoined()
+	if status := agent.Status(); status.Node.Name != "corrected" || len(status.Findings) > 0 {
+		t.Errorf("the node is %+v, and reports:\n%s", status.Node, harness.Texts(status.Findings))
+	}
 }
 
 const deadWebhook = `

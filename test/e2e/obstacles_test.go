@@ -18,6 +18,10 @@ func TestRefusedTokens(t *testing.T) {
 	tellAll(startQuickly(t, lab.IPv4), obstacleStories(obstacle.Tokens))
 }
 
+func TestMachinesThatDoNotFit(t *testing.T) {
+	tellAll(startQuickly(t, lab.Dual), obstacleStories(obstacle.Fit))
+}
+
 func TestServerOutOfReach(t *testing.T) {
 	tellAll(startQuickly(t, lab.IPv6), obstacleStories(obstacle.Reach))
 }
