@@ -120,7 +120,7 @@ func (c Client) greetAny(ctx context.Context, endpoints []address.Endpoint, trus
 	outcomes := make(chan outcome)
 	for i, endpoint := range endpoints {
 		go func() {
-			talk, err := c.greet(ctx, endpoint, trust)
+			talk, err := c.greetFitting(ctx, endpoint, trust)
 			select {
 			case outcomes <- outcome{i, talk, err}:
 			case <-ctx.Done():
@@ -137,7 +137,7 @@ func (c Client) greetAny(ctx context.Context, endpoints []address.Endpoint, trus
 				continue
 			}
 			chosen.close()
-			if chosen = result.talk; version.Skew(c.Kubernetes, chosen.hello.Kubernetes) == nil {
+			if chosen = result.talk; c.fits(chosen) {
 				return chosen, nil
 			}
 		case <-ctx.Done():
@@ -149,6 +149,26 @@ func (c Client) greetAny(ctx context.Context, endpoints []address.Endpoint, trus
 		return chosen, nil
 	}
 	return nil, mostTelling(errs)
+}
+
+func (c Client) fits(talk *conversation) bool {
+	return version.Skew(c.Kubernetes, talk.hello.Kubernetes) == nil
+}
+
+// greetFitting calls again if the server's version does not fit, since a load
+// balancer may have servers of two versions behind it during an upgrade.
+func (c Client) greetFitting(ctx context.Context, endpoint address.Endpoint, trust *Trust) (*conversation, error) {
+	const mostCalls = 5
+	talk, err := c.greet(ctx, endpoint, trust)
+	for calls := 1; err == nil && talk.hello.Kubernetes != "" && !c.fits(talk) && calls < mostCalls; calls++ {
+		next, nextErr := c.greet(ctx, endpoint, trust)
+		if nextErr != nil {
+			break
+		}
+		talk.close()
+		talk = next
+	}
+	return talk, err
 }
 
 func (t *conversation) close() {

@@ -105,6 +105,9 @@ func (k *Keeper) clientFor(endpoint address.Endpoint) Client {
 }
 
 func (k *Keeper) greet(ctx context.Context, endpoint address.Endpoint) (*conversation, error) {
+	if len(k.Links.Get()) == 0 {
+		return k.clientFor(endpoint).greetFitting(ctx, endpoint, &k.Trust)
+	}
 	return k.clientFor(endpoint).greet(ctx, endpoint, &k.Trust)
 }
 

@@ -132,6 +132,9 @@ func unreachable(name string, cause *finding.Finding) *finding.Finding {
 	if cause.Code == finding.StateOtherCluster {
 		return cause.AsWarning().WithFix("that machine was %q, and has founded a cluster of its own: enrol it afresh with a server token, or run %s on a server of this cluster", name, remove)
 	}
+	if cause.Code == finding.VersionSkew {
+		return cause.With("server", "%q; this node uses the others", name).AsWarning()
+	}
 	return finding.New(finding.PeerUnreachable, "the server %q does not answer", name).With("cause", "%s", cause.Error()).
 		WithFix("start it, or open the path to it; if it is gone for good, run %s on a server", remove)
 }

@@ -14,11 +14,28 @@ import (
 
 // weigh records the proportional set size of all the host's processes, and of each.
 func (r *round) weigh(figure string, host *lab.Host) error {
-	processes, err := host.Processes()
+	parts, err := weighProcesses(host)
 	if err != nil {
 		return err
 	}
-	total, parts := 0.0, map[string]float64{}
+	total := 0.0
+	for _, size := range parts {
+		total += size
+	}
+	r.results.add(figure, "MiB", r.subject.name(), total)
+	for _, name := range slices.Sorted(maps.Keys(parts)) {
+		r.results.addPart(figure, name, "MiB", r.subject.name(), parts[name])
+	}
+	return nil
+}
+
+// weighProcesses returns MiB by label.
+func weighProcesses(host *lab.Host) (map[string]float64, error) {
+	processes, err := host.Processes()
+	if err != nil {
+		return nil, err
+	}
+	parts := map[string]float64{}
 	for _, process := range processes {
 		rollup, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", process.PID))
 		if !process.Alive() {
@@ -26,16 +43,11 @@ func (r *round) weigh(figure string, host *lab.Host) error {
 		}
 		size, parseErr := parsePSS(string(rollup))
 		if err := errors.Join(err, parseErr); err != nil {
-			return fmt.Errorf("weigh %s: %w", label(process.Args), err)
+			return nil, fmt.Errorf("weigh %s: %w", label(process.Args), err)
 		}
-		total += size
 		parts[label(process.Args)] += size
 	}
-	r.results.add(figure, "MiB", r.subject.name(), total)
-	for _, name := range slices.Sorted(maps.Keys(parts)) {
-		r.results.addPart(figure, name, "MiB", r.subject.name(), parts[name])
-	}
-	return nil
+	return parts, nil
 }
 
 // parsePSS returns the total of an smaps_rollup file, in MiB.

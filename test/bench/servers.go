@@ -190,7 +190,7 @@ func (r *round) cutLeader(ctx context.Context, servers []*lab.Host, agent *lab.H
 	}
 	defer writer.Stop()
 	var cut time.Time
-	if _, err := r.elapsed(ctx, "the first write", agent, func() error { return nil }, func() error { return writer.WroteSince(cut) }); err != nil {
+	if _, err := r.elapsed(ctx, "the first write", agent, nothing, func() error { return writer.WroteSince(cut) }); err != nil {
 		return err
 	}
 	err = r.timed(ctx, "failover-write", agent, func() error { err := leader.Cut(); cut = time.Now(); return err }, func() error { return writer.WroteSince(cut) })
@@ -202,7 +202,7 @@ func (r *round) cutLeader(ctx context.Context, servers []*lab.Host, agent *lab.H
 	// The scheduler would not know yet that the leader's own Node is gone.
 	pod := image.Pod{Name: "after"}
 	survivor := servers[slices.IndexFunc(servers, func(server *lab.Host) bool { return server != leader })]
-	if _, err := r.elapsed(ctx, "a pod after the cut", agent, func() error { return nil },
+	if _, err := r.elapsed(ctx, "a pod after the cut", agent, nothing,
 		func() error { return api.Call(ctx, http.MethodPost, podsPath, scheduledOn(pod, survivor.Name()), nil) },
 		func() error { return podRunning(ctx, api, pod.Name) },
 	); err != nil {
