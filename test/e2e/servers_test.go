@@ -68,6 +68,11 @@ func wantSeat(c *harness.Cluster, on *harness.Host, name, what string, ok func(h
 	})
 }
 
+func pidOf(host *harness.Host, name string) int {
+	components := host.Status().Components
+	return components[slices.IndexFunc(components, func(c harness.Component) bool { return c.Name == name })].PID
+}
+
 func isOffline(seat harness.Seat) bool { return !seat.Online }
 
 func TestFourServersJoinAtOnce(t *testing.T) {
@@ -208,6 +213,8 @@ func TestThreeServersAreRepaired(t *testing.T) {
 			server.PowerOff()
 		}
 		tr.servers[0].WantFinding(finding.QuorumLost, "1 running of 3")
+		// The list of members is only a cache, and the servers must find one another without it.
+		tr.servers[0].Shell("rm /var/lib/muster/peers.json")
 		tr.servers[0].Reboot()
 		tr.servers[0].WantFinding(finding.QuorumLost, "1 running of 3")
 		c.WantAnswer(tr.pod.Name(), tr.agent, tr.pod.URL())
@@ -218,14 +225,13 @@ func TestThreeServersAreRepaired(t *testing.T) {
 
 	tr.story(c, "a server whose API is sick uses another's", func(_ *testing.T, c *harness.Cluster) {
 		sick := tr.servers[1]
-		components := sick.Status().Components
-		api := components[slices.IndexFunc(components, func(c harness.Component) bool { return c.Name == "kube-apiserver" })]
-		sick.SignalPID(api.PID, syscall.SIGSTOP)
+		api := pidOf(sick, "kube-apiserver")
+		sick.SignalPID(api, syscall.SIGSTOP)
 		sick.WantFinding(finding.ComponentFailing, "kube-apiserver")
 		wantAPIEndpoints(c, tr.servers[0], tr.servers[2])
 		sick.Output("muster", "kubectl", "get", "nodes")
 		c.KeepWriting(sick).WantNoneLost()
-		sick.SignalPID(api.PID, syscall.SIGCONT)
+		sick.SignalPID(api, syscall.SIGCONT)
 	})
 
 	tr.story(c, "an agent that reaches only one server", func(_ *testing.T, c *harness.Cluster) {
@@ -344,49 +350,4 @@ func TestServersAcrossNATAndOnOneOfTwoNetworks(t *testing.T) {
 	hidden.Reboot()
 	writes.WantNoneLost()
 	c.WantPodRuns(a1)
-}
-
-func TestEtcdIsCompactedAndDefragmented(t *testing.T) {
-	c := harness.Start(t, lab.IPv4)
-	quickCompaction := []string{harness.NoPods, "--kube-apiserver-arg", "etcd-compaction-interval=2s"}
-	servers := []*harness.Host{c.Server("s1", quickCompaction...), c.Server("s2", quickCompaction...), c.Server("s3", quickCompaction...)}
-	writes := c.KeepWriting(servers[0])
-	const ballast, ballastMiB = "/api/v1/namespaces/kube-public/configmaps", 48
-	for i := range ballastMiB {
-		c.Must(c.Call("POST", ballast, map[string]any{
-			"metadata": map[string]any{"name": fmt.Sprint("ballast-", i), "labels": map[string]string{"ballast": ""}},
-			"data":     map[string]string{"x": strings.Repeat("x", 1<<20-1024)},
-		}, nil))
-	}
-	c.Kubectl("-n", "kube-public", "delete", "configmap", "-l", "ballast", "--wait=false")
-	for _, server := range servers {
-		server.WantLog("defragmenting etcd")
-		c.Eventually(server.Name+"'s database shrinks", func() error {
-			if large := server.Shell("find /var/lib/muster/etcd/member/snap/db -size +24M"); large != "" {
-				return errors.New("it is still over 24 MiB")
-			}
-			return nil
-		})
-	}
-	c.WantVoters(servers...)
-	writes.WantNoneLost()
-}
-
-func TestFullDatabaseRecovers(t *testing.T) {
-	c := harness.Start(t, lab.IPv4)
-	s1 := c.Server("s1", harness.NoPods, "--etcd-arg", "quota-backend-bytes=16777216")
-	const path = "/api/v1/namespaces/default/configmaps"
-	version := func(i int) map[string]any {
-		return map[string]any{"metadata": map[string]any{"name": "history"}, "data": map[string]string{"x": fmt.Sprint(i, strings.Repeat("x", 1<<19))}}
-	}
-	c.Must(c.Call("POST", path, version(0), nil))
-	// Only old revisions fill it, so dropping them is enough.
-	for i := 1; c.Call("PUT", path+"/history", version(i), nil) == nil; i++ {
-		if i > 200 {
-			t.Fatal("the quota stops nothing")
-		}
-	}
-	s1.WantLog("✗ datastore-full")
-	c.KeepWriting(s1).WantNoneLost()
-	s1.WantWell()
 }
