@@ -37,7 +37,8 @@ func Start(ctx context.Context, path string) error {
 			select {
 			case <-ctx.Done():
 			case <-watcher.Events:
-			case <-watcher.Errors: // events were lost, which reading the file makes up for
+			case err := <-watcher.Errors:
+				klog.InfoS("Events were lost, which reading the plan again makes up for", "err", err)
 			case <-time.After(repairInterval):
 			}
 		}
