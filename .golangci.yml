@@ -16,7 +16,6 @@ linters:
         # These end the test themselves. The finding that they return is a result, not a failure.
         - (*muster/test/harness.Host).WantFinding
         - (*muster/test/harness.Cluster).WantFailure
-        - muster/test/e2e.wantStartRefused
   exclusions:
     rules:
       # Files that are written are closed with a check, by renameio or by hand. The rest only release something.

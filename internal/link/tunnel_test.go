@@ -95,7 +95,8 @@ func TestEgressFailureIsOneStatusLine(t *testing.T) {
 	conn := egress(t, counter(t, "K"), func(context.Context, address.Endpoint) (net.Conn, error) {
 		return nil, errors.New("pi-4 is offline\r\nInjected: yes")
 	})
-	response := testkit.Must(http.ReadResponse(bufio.NewReader(conn), nil))
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	testkit.OK(t, err)
 	defer response.Body.Close()
 	testkit.Equal(t, response.Status, `502 pi-4 is offline\r\nInjected: yes`)
 	testkit.Equal(t, len(response.Header), 0)

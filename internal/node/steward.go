@@ -7,13 +7,11 @@ import (
 
 	"muster/internal/clock"
 	"muster/internal/datastore"
-	"muster/internal/finding"
 	"muster/internal/roster"
 )
 
 const (
 	stewardInterval = 500 * time.Millisecond
-	upkeepInterval  = 30 * time.Second
 	// etcdTimeout is longer than an election.
 	etcdTimeout = 4 * time.Second
 )
@@ -127,40 +125,6 @@ func (s *steward) take(ctx context.Context, step datastore.Step, members *roster
 	default:
 		return nil
 	}
-}
-
-// upkeep watches this server's own etcd: its disk, and the size of its database.
-type upkeep struct {
-	*server
-	syncs datastore.Syncs
-}
-
-func (u *upkeep) step(ctx context.Context) error {
-	quick, cancel := context.WithTimeout(ctx, etcdTimeout)
-	defer cancel()
-	if syncs, err := u.etcdClient.Syncs(quick); err == nil {
-		u.board.Set("etcd's disk", syncs.Slow(u.syncs, u.paths.Data))
-		u.syncs = syncs
-	}
-	status, err := u.etcdClient.Status(quick)
-	if err != nil {
-		return nil
-	}
-	const longestPause = 5 * time.Minute
-	ctx, cancel = context.WithTimeout(ctx, longestPause)
-	defer cancel()
-	if status.Full {
-		u.board.Set("etcd's size", finding.New(finding.DatastoreFull, "etcd's database is full, and takes no writes").
-			With("size", "%d MiB, of which %d in use", status.Size>>20, status.InUse>>20))
-		return u.etcdClient.MakeRoom(ctx, status)
-	}
-	u.board.Set("etcd's size", nil)
-	// A pause of this member is as good as its failure, which only a whole cluster can afford.
-	if !status.Fragmented() || len(u.quorum().Missing) > 0 {
-		return nil
-	}
-	u.log.Info(fmt.Sprintf("defragmenting etcd: %d of %d MiB are in use", status.InUse>>20, status.Size>>20))
-	return u.etcdClient.Defragment(ctx, u.stepDown)
 }
 
 // stepDown passes the leadership on, if this server has it and another can take it.

@@ -73,7 +73,7 @@ func foreignDataDirectoryIsSetAside(t *testing.T, c *harness.Cluster) {
 func foreignAuthorityIsNamed(t *testing.T, c *harness.Cluster) {
 	s1, other, host := c.On("s1"), c.On("other"), c.Guest()
 	host.WriteFile(serverAuthorityFile, other.ReadFile(serverAuthorityFile), 0o600)
-	wantStartRefused(t, host, []string{"server", harness.NoPods}, finding.StateOtherCluster, serverAuthorityFile, stampOf(c, other))
+	_ = wantStartRefused(t, host, []string{"server", harness.NoPods}, finding.StateOtherCluster, serverAuthorityFile, stampOf(c, other))
 	join := []string{"agent", harness.NoPods, "--token", s1.Token(cluster.Agent)}
 	found := wantStartRefused(t, host, join, finding.StateOtherCluster, serverAuthorityFile, stampOf(c, s1), stampOf(c, other))
 	host.WantFixWorks(found, harness.Fix{Then: func(string) { host.Start(join...) }})

@@ -264,7 +264,7 @@ func newerDataDirectoryIsLeftAlone(t *testing.T, c *harness.Cluster) {
 	agent, _ := c.GuestAgent()
 	agent.Stop()
 	agent.WriteFile("/var/lib/muster/format", "99\n", 0o600)
-	wantStartRefused(t, agent, []string{"agent"}, finding.VersionSkew, "/var/lib/muster", "format 99")
+	_ = wantStartRefused(t, agent, []string{"agent"}, finding.VersionSkew, "/var/lib/muster", "format 99")
 }
 
 func missingTokenIsAskedFor(t *testing.T, c *harness.Cluster) {

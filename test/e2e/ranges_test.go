@@ -96,7 +96,7 @@ func overlappingNetworkIsRefused(t *testing.T, c *harness.Cluster) {
 	for kind, network := range networks {
 		host := c.Guest()
 		host.Output("ip", "address", "add", network, "dev", "eth0")
-		wantStartRefused(t, host, []string{"server"}, finding.CIDROverlap, kind+" range")
+		_ = wantStartRefused(t, host, []string{"server"}, finding.CIDROverlap, kind+" range")
 		const listNetwork = "ls /sys/class/net; nft list tables"
 		before := host.Shell(listNetwork)
 		host.Join(cluster.Agent, c.Token(cluster.Agent))

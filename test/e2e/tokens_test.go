@@ -154,7 +154,7 @@ func agentTokensDoNotAdmitServers(t *testing.T, c *harness.Cluster) {
 func agentsGetOnlyPlainLabels(t *testing.T, c *harness.Cluster) {
 	const worker, controlPlane = "node-role.kubernetes.io/worker", "node-role.kubernetes.io/control-plane"
 	agent, generated := c.Guest(), c.Token(cluster.Agent)
-	wantStartRefused(t, agent, []string{"agent", "--token", generated, "--node-label", controlPlane + "=true"}, finding.NotAllowed, controlPlane)
+	_ = wantStartRefused(t, agent, []string{"agent", "--token", generated, "--node-label", controlPlane + "=true"}, finding.NotAllowed, controlPlane)
 	// A dry run leaves the judging to the server, which must not rely on the agent's own check.
 	c.WantFailure(agent.Report("doctor", "--token", generated, "--node-label", controlPlane+"=true"), finding.NotAllowed, controlPlane, "s1")
 	agent.AskToJoin("--node-label", worker+"=true")
