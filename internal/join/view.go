@@ -36,10 +36,13 @@ func (v View) Servers(except string) (servers []roster.Peer) {
 // Endpoints returns every known way to a server other than self: the seeds, the
 // servers' own addresses, which are also returned apart, and the cluster's endpoints.
 func (v View) Endpoints(seeds []address.Endpoint, self string) (all, direct []address.Endpoint) {
-	var entrances []address.Endpoint
-	for _, server := range v.Servers(self) {
+	servers := v.Servers(self)
+	for _, server := range servers {
 		direct = append(direct, server.Endpoints()...)
-		entrances = v.Cluster.Entrances(server.Port)
+	}
+	var entrances []address.Endpoint
+	if len(servers) > 0 {
+		entrances = v.Cluster.Entrances(servers[len(servers)-1].Port)
 	}
 	return address.Distinct(seeds, direct, entrances), direct
 }

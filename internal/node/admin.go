@@ -173,7 +173,7 @@ func (s *server) listJoins(context.Context, wire.None) (Joins, error) {
 func (s *server) makeKubeconfig(_ context.Context, given []address.Endpoint) (string, error) {
 	members := s.roster.Latest.Get()
 	var spares []roster.Peer
-	if servers := roster.ServersAmong(members.Peers()); len(given) == 0 && len(servers) > 1 {
+	if servers := (join.View{Peers: members.Peers()}).Servers(""); len(given) == 0 && len(servers) > 1 {
 		spares = servers
 	}
 	entrance := slices.Concat(given, members.Cluster.Entrances(s.self.Port), s.self.Endpoints())[0]

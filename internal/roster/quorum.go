@@ -1,7 +1,6 @@
 package roster
 
 import (
-	"slices"
 	"strings"
 
 	"muster/internal/finding"
@@ -97,9 +96,4 @@ func (s *State) Peers() []Peer {
 		peers = append(peers, member.Peer)
 	}
 	return peers
-}
-
-// ServersAmong keeps the peers that are servers.
-func ServersAmong(peers []Peer) []Peer {
-	return slices.DeleteFunc(slices.Clone(peers), func(peer Peer) bool { return peer.Role != Server })
 }
