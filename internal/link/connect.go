@@ -74,7 +74,7 @@ func handshake(ctx context.Context, tcp net.Conn, config *tls.Config, timeout ti
 	// its certificate instead of hanging up on an unknown protocol.
 	config = config.Clone()
 	config.NextProtos = append(slices.Clip(config.NextProtos), "http/1.1")
-	conn := tls.Client(tcp, config)
+	conn := Secure(tcp, config)
 	if err := conn.HandshakeContext(ctx); err != nil {
 		_ = tcp.Close()
 		return nil, err

@@ -78,7 +78,7 @@ func (d *Door) Serve(ctx context.Context, listener net.Listener) {
 			d.serveAPI(ctx, conn, leaveLobby)
 			return
 		}
-		if secured := tls.Server(conn, d.TLS); secured.Handshake() == nil {
+		if secured := tls.Server(&gatherer{Conn: conn}, d.TLS); secured.Handshake() == nil {
 			d.Muster(ctx, secured, leaveLobby)
 		}
 	})

@@ -2,10 +2,8 @@ package link
 
 import (
 	"context"
-	"crypto/tls"
 	"io"
 	"net"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -27,20 +25,8 @@ const (
 // connection that a node has opened to a server.
 type Session struct {
 	*yamux.Session
-	conn       *heard
+	conn       *carrier
 	replyLimit int
-}
-
-// heard counts a connection's reads. Any byte shows that the other end is there,
-// which a ping may fail to when it queues behind a large transfer.
-type heard struct {
-	net.Conn
-	reads atomic.Uint64
-}
-
-func (h *heard) Read(buffer []byte) (int, error) {
-	defer h.reads.Add(1)
-	return h.Conn.Read(buffer)
 }
 
 // NodeSession starts the end that dialled.
@@ -58,19 +44,16 @@ func newSession(start func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, e
 	config := yamux.DefaultConfig()
 	config.KeepAliveInterval, config.ConnectionWriteTimeout = keepalive, pingTimeout
 	config.MaxStreamWindowSize, config.LogOutput = streamWindow, io.Discard
-	counted := &heard{Conn: conn}
-	session, err := start(counted, config)
-	return &Session{session, counted, replyLimit}, err
+	carried := &carrier{Conn: conn, wire: conn}
+	if secured, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		carried.wire = secured.NetConn()
+	}
+	session, err := start(carried, config)
+	return &Session{session, carried, replyLimit}, err
 }
 
-// Abort ends the session at once. Close would first say goodbye, which takes seconds if the other end is dead.
-func (s *Session) Abort() {
-	conn := s.conn.Conn
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
-	_ = conn.Close()
-}
+// Abort ends the session, and unlike Close waits for nothing.
+func (s *Session) Abort() { _ = s.conn.Close() }
 
 // AbortWhenSilent ends the session within seconds of the other end going silent, at times
 // when urgency says to hurry. Its slack slows each look. It returns once the session has ended.

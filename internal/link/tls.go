@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"net"
 	"slices"
 	"time"
 
@@ -81,4 +82,9 @@ func Vouchers(chain []*x509.Certificate) []pki.Pin {
 		return nil
 	}
 	return pki.Vouchers(chain)
+}
+
+// Secure is tls.Client for a connection that may become a Session.
+func Secure(conn net.Conn, config *tls.Config) *tls.Conn {
+	return tls.Client(&gatherer{Conn: conn}, config)
 }

@@ -1,0 +1,101 @@
+package link
+
+import (
+	"cmp"
+	"encoding/binary"
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
+// carrier is the connection as yamux sees it.
+type carrier struct {
+	net.Conn
+	// wire is what lies under TLS.
+	wire net.Conn
+	// reads shows that the other end is there, which a ping may fail to when it queues behind a large transfer.
+	reads atomic.Uint64
+	// bodyDue is set between a frame's two writes.
+	bodyDue bool
+}
+
+func (c *carrier) Read(buffer []byte) (int, error) {
+	defer c.reads.Add(1)
+	return c.Conn.Read(buffer)
+}
+
+// Write sends a frame in one piece, which yamux writes as a header and then a body.
+func (c *carrier) Write(data []byte) (int, error) {
+	gathering, ok := c.wire.(*gatherer)
+	if !ok {
+		return c.Conn.Write(data)
+	}
+	if c.bodyDue = !c.bodyDue && announcesBody(data); c.bodyDue {
+		gathering.hold()
+		return c.Conn.Write(data)
+	}
+	n, err := c.Conn.Write(data)
+	return n, cmp.Or(err, gathering.release())
+}
+
+// announcesBody reads a header as yamux's specification lays it out.
+func announcesBody(header []byte) bool {
+	const size, typeAt, lengthAt, typeData = 12, 1, 8, 0
+	return len(header) == size && header[typeAt] == typeData && binary.BigEndian.Uint32(header[lengthAt:]) > 0
+}
+
+// Close leaves out TLS's goodbye, which takes seconds if the other end is dead.
+func (c *carrier) Close() error { return c.wire.Close() }
+
+// largestGathering is what is sent at once, even if more is to come.
+const largestGathering = 512 << 10
+
+var gatherings = sync.Pool{New: func() any { return new([]byte) }}
+
+// gatherer lies under TLS, which makes a system call of each record. Between hold and
+// release it joins them into one, so the other end is woken once for a whole frame.
+type gatherer struct {
+	net.Conn
+
+	mu sync.Mutex
+	// held is borrowed, since a server has thousands of connections and few are writing.
+	held *[]byte
+}
+
+func (g *gatherer) hold() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.held == nil {
+		g.held = gatherings.Get().(*[]byte)
+	}
+}
+
+func (g *gatherer) Write(data []byte) (int, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.held == nil {
+		return g.Conn.Write(data)
+	}
+	if *g.held = append(*g.held, data...); len(*g.held) >= largestGathering {
+		return len(data), g.flush()
+	}
+	return len(data), nil
+}
+
+func (g *gatherer) release() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.held == nil {
+		return nil
+	}
+	err := g.flush()
+	gatherings.Put(g.held)
+	g.held = nil
+	return err
+}
+
+func (g *gatherer) flush() error {
+	_, err := g.Conn.Write(*g.held)
+	*g.held = (*g.held)[:0]
+	return err
+}
