@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -34,10 +33,6 @@ type Options struct {
 	Report func(ready bool, findings []*finding.Finding)
 }
 
-// heapGrowth is how far, in percent, the heap may grow between collections. It is mostly
-// the buffers of sessions, which last long and cost the collector little to pass over.
-const heapGrowth = 30
-
 // Reasons for which a run is ended from inside.
 var (
 	errRestart = errors.New("restart")
@@ -49,7 +44,7 @@ var (
 func Run(ctx context.Context, options Options) error {
 	// client-go would print errors that it also returns.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
-	debug.SetGCPercent(heapGrowth)
+	go paceCollector(ctx)
 	for waiting := false; ; {
 		err := runOnce(ctx, &options)
 		full := finding.Is(err, finding.DiskFull) && hasJoined(&options)
