@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"net/netip"
 	"slices"
@@ -32,6 +33,8 @@ type Nodes struct {
 	Client   *Client
 	Roster   *roster.Store
 	Presence roster.Presence
+	// Self is the ID of this server.
+	Self string
 }
 
 // Sync deletes the Nodes and pods of removed members, and makes a Node for each new one.
@@ -39,7 +42,7 @@ func (n Nodes) Sync(ctx context.Context) error {
 	members := n.Roster.Latest.Get()
 	var work errgroup.Group
 	work.SetLimit(parallelNodes)
-	for _, member := range members.Members {
+	for _, member := range ownShareFirst(members, n.Self) {
 		switch {
 		case member.Phase == roster.Removed && !member.Removal.Cleaned:
 			work.Go(func() error { return n.blame(ctx, members.Named(member.Name, roster.Active), n.clean(ctx, member)) })
@@ -54,6 +57,20 @@ func (n Nodes) Sync(ctx context.Context) error {
 		}
 	}
 	return work.Wait()
+}
+
+// ownShareFirst orders the members so that servers which pass over them together each begin with different ones.
+func ownShareFirst(members *roster.State, self string) []*roster.Member {
+	servers := members.Servers()
+	var own, others []*roster.Member
+	for id, member := range members.Members {
+		if len(servers) > 0 && servers[crc32.ChecksumIEEE([]byte(id))%uint32(len(servers))].ID == self {
+			own = append(own, member)
+		} else {
+			others = append(others, member)
+		}
+	}
+	return append(own, others...)
 }
 
 // wantsNode leaves out a server that runs no pods, as users of k3s expect.

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"fmt"
 	"testing"
 
 	"muster/internal/roster"
@@ -53,4 +54,23 @@ func TestNodeShowsItsExternalAddress(t *testing.T) {
 	testkit.HasJSON(t, testkit.JSON(nodeFor(member)), `{"status": {"addresses": [
 		{"type": "InternalIP", "address": "192.0.2.10"}, {"type": "ExternalIP", "address": "203.0.113.10"}, {"type": "Hostname", "address": "pi-4"}
 	]}}`)
+}
+
+func TestServersBeginWithDifferentMembersAndEachPassesOverAll(t *testing.T) {
+	members, _ := rostertest.Servers("a b c")
+	for i := range 300 {
+		members.Members[fmt.Sprint(i)] = &roster.Member{Peer: roster.Peer{ID: fmt.Sprint(i), Role: roster.Agent}, Phase: roster.Active}
+	}
+	const beginning = 50
+	begun := map[string]bool{}
+	for _, server := range members.Servers() {
+		passed := map[string]bool{}
+		for i, member := range ownShareFirst(members, server.ID) {
+			if passed[member.ID] = true; i < beginning {
+				begun[member.ID] = true
+			}
+		}
+		testkit.Equal(t, len(passed), len(members.Members))
+	}
+	testkit.Equal(t, len(begun), 3*beginning)
 }

@@ -14,7 +14,7 @@ import (
 
 // reconcile starts the loops that keep Kubernetes in step with the roster.
 func (s *server) reconcile(ctx context.Context) {
-	nodes := kube.Nodes{Client: s.anyAPI, Roster: s.roster, Presence: s.presence}
+	nodes := kube.Nodes{Client: s.anyAPI, Roster: s.roster, Presence: s.presence, Self: s.self.ID}
 	s.withAPI(ctx, "Nodes", time.Minute, nodes.Sync, &s.roster.Latest)
 	s.watchAPI(ctx, "deleted Nodes", nodes.WatchDeletions)
 
