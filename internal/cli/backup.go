@@ -113,7 +113,7 @@ func backupKeyCommand() *cobra.Command {
 	return withSettings(cmd, config.Local, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
 		key, err := ask(cmd, node.FetchRecoveryKey, *rotate)
 		// The key is needed most when the server does not work.
-		if onDisk, found := node.FetchRecoveryKeyOffline(cfg); found && !*rotate && finding.Is(err, finding.NotRunning, finding.QuorumLost, finding.NodeRemoved) {
+		if onDisk, found := node.FetchRecoveryKeyOffline(cfg); found && !*rotate && finding.Is(err, finding.NotRunning, finding.QuorumLost, finding.ServerBusy, finding.NodeRemoved) {
 			key, err = onDisk, nil
 		}
 		if err != nil {

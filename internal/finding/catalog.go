@@ -251,6 +251,11 @@ var Catalog = []Declaration{
 		Hides:   []Code{QuorumAtRisk, Unknown},
 	},
 	{
+		Code: ServerBusy, Kind: "Quorum", Severity: Error,
+		Meaning: "etcd has its majority and answers, but a change to the roster waited too long behind others, as when very many machines join small servers at once.",
+		Fix:     "try again, which a node does by itself; if it lasts, join fewer machines at a time, or give the servers more cores",
+	},
+	{
 		Code: CertificateExpiring, Kind: "Keys", Severity: Warning,
 		Meaning: "Something that does not renew itself ends soon: one of the cluster's authorities within a year, or a kubeconfig within 30 days.",
 		Fix:     "rotate the authorities, or hand out a new kubeconfig",

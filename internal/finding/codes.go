@@ -60,6 +60,7 @@ const (
 	DatastoreFull   Code = "datastore-full"
 	QuorumAtRisk    Code = "quorum-at-risk"
 	QuorumLost      Code = "quorum-lost"
+	ServerBusy      Code = "server-busy"
 
 	CertificateExpiring Code = "certificate-expiring"
 	KeysExposed         Code = "keys-exposed"

@@ -9,7 +9,6 @@ import (
 
 	"muster/internal/clock"
 	"muster/internal/finding"
-	"muster/internal/latest"
 	"muster/internal/link"
 	"muster/internal/roster"
 	"muster/internal/wire"
@@ -20,7 +19,7 @@ const maxRequests = 32
 
 // identifyKey authenticates the caller as a member.
 func (s *Server) identifyKey(ctx context.Context, c *caller) (member *roster.Member, err error) {
-	err = s.lookUp(ctx, func(state *roster.State) error {
+	err = s.lookUp(ctx, c, func(state *roster.State) error {
 		if known := state.Members[c.key.MemberID()]; known != nil {
 			c.attempt.Name, c.attempt.Role = known.Name, known.Role
 		}
@@ -79,7 +78,7 @@ func (s *Server) admit(ctx context.Context, c *caller, member *roster.Member, ma
 		// With nothing to write, a node can attach to a server that has lost its quorum.
 		return nil
 	}
-	err := s.update(ctx, func(state *roster.State) error {
+	err := s.update(ctx, c, func(state *roster.State) error {
 		_, err := state.Attach(c.key, machine, clock.Now(), s.Presence)
 		return err
 	})
@@ -93,16 +92,7 @@ func (s *Server) admit(ctx context.Context, c *caller, member *roster.Member, ma
 func (s *Server) serveSession(ctx context.Context, id string, session *link.Session) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go func() {
-		defer cancel()
-		for {
-			changed := s.Roster.Latest.Changed()
-			member := s.feed.current(ctx, s.Roster).state.Members[id]
-			if member == nil || member.Phase != roster.Active || !latest.Sleep(ctx, time.Hour, changed) {
-				return
-			}
-		}
-	}()
+	defer s.feed.subscribe(s.Roster, id, cancel)()
 	requests := s.Requests(id)
 	requests[typeWatch] = s.serveWatch
 	requests.Serve(ctx, netutil.LimitListener(session, maxRequests))
@@ -121,7 +111,7 @@ func (s *Server) serveLeave(ctx context.Context, c *caller, message wire.Message
 	if err := s.Presence.checkClone(member.ID, member.Name, clip(request.Instance)); err != nil {
 		return err
 	}
-	if err := s.update(ctx, func(state *roster.State) error {
+	if err := s.update(ctx, c, func(state *roster.State) error {
 		return state.Remove(member.ID, roster.Left, clock.Now(), s.Presence)
 	}); err != nil {
 		return err

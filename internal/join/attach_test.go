@@ -44,6 +44,21 @@ func TestViewFollowsTheRoster(t *testing.T) {
 	testkit.Equal(t, keeper.View.Get().Cluster, cluster.Cluster)
 }
 
+func TestViewOfManyMembers(t *testing.T) {
+	cluster, keeper := joined(t)
+	names := []string{rostertest.ServerName, "pi-4"}
+	for letter := 'a'; letter <= 'z'; letter++ {
+		name := "pi-" + string(letter)
+		names = append(names, name)
+		cluster.Change(t, func(s *roster.State) error {
+			s.Members[name] = &roster.Member{Peer: roster.Peer{ID: name, Name: name, Role: roster.Agent}, Phase: roster.Active}
+			return nil
+		})
+	}
+	attach(t, keeper)
+	awaitPeers(t, keeper, names...)
+}
+
 func TestRouteLastsWhileTheAPIIsReady(t *testing.T) {
 	cluster, keeper := joined(t)
 	attach(t, keeper)

@@ -78,7 +78,7 @@ func (c Client) greet(ctx context.Context, endpoint address.Endpoint, trust *Tru
 	_ = server.SetDeadline(time.Now().Add(conversationTimeout))
 	talk := &conversation{Conn: wire.Conn{Conn: server, Limit: wire.RequestLimit}, server: server}
 	talk.verified = trust != nil && trust.accepts(server.Vouchers)
-	hello := nodeHello{Protocols: []int{Protocol}, Muster: version.Muster, Kubernetes: c.Kubernetes, Time: clock.Now()}
+	hello := nodeHello{Protocols: []int{Protocol}, Muster: version.Muster, Kubernetes: c.Kubernetes, Time: clock.Now(), Patient: true}
 	err = talk.ask(ctx, typeHello, hello, &talk.hello)
 	// A stranger's words count for nothing, its refusals included.
 	if trust != nil && !talk.verified {
@@ -95,6 +95,9 @@ func (c Client) greet(ctx context.Context, endpoint address.Endpoint, trust *Tru
 
 // ask makes one exchange, and names the server in whatever goes wrong.
 func (t *conversation) ask(ctx context.Context, messageType string, request, reply any) error {
+	if t.verified {
+		t.Patience = conversationTimeout
+	}
 	err := t.Call(ctx, messageType, request, reply)
 	if refusal, ok := errors.AsType[*finding.Finding](err); ok {
 		if !t.verified {

@@ -52,7 +52,7 @@ func (s *Server) serveJoin(ctx context.Context, c *caller, message wire.Message,
 		s.Attempts.record(c.attempt.ended(Unfinished, nil), true)
 		return nil
 	}
-	if err := s.update(ctx, func(state *roster.State) error {
+	if err := s.update(ctx, c, func(state *roster.State) error {
 		_, err := state.Confirm(c.key, clock.Now(), s.Presence)
 		return err
 	}); err != nil {
@@ -84,7 +84,7 @@ func checkApplication(application roster.Application) error {
 
 // identifyToken authenticates the caller by its token, or by a key that the roster has already.
 func (s *Server) identifyToken(ctx context.Context, c *caller, request enrolRequest) error {
-	err := s.lookUp(ctx, func(state *roster.State) error {
+	err := s.lookUp(ctx, c, func(state *roster.State) error {
 		c.attempt.Token = cmp.Or(c.sharedSecret, state.TokenID(request.Secret))
 		if member := state.Members[c.key.MemberID()]; member != nil && member.Phase != roster.Reserved {
 			_, err := state.Identify(c.key)
@@ -105,7 +105,7 @@ func (s *Server) reserve(ctx context.Context, c *caller, request enrolRequest) (
 		s.Presence.challenge(holder.ID, c.key.MemberID())
 	}
 	var welcome Welcome
-	err := s.update(ctx, func(state *roster.State) error {
+	err := s.update(ctx, c, func(state *roster.State) error {
 		member, err := state.Reserve(c.key, c.attempt.Token, request.Application, clock.Now(), s.Presence)
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@ package join
 
 import (
 	"context"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -15,15 +14,25 @@ import (
 // feedChunk is the most that is written at once. A session keeps a buffer the size of its largest write.
 const feedChunk = 8 << 10
 
-// feed hands the roster to all sessions in editions, so that an update is worked out and encoded once.
+// feed hands the roster to all sessions in editions. So an update is worked out and encoded
+// once, and a thousand sessions wake once for it, however many commits it covers.
 type feed struct {
-	mu     sync.Mutex
-	newest *edition
+	newest latest.Value[*edition]
+
+	mu      sync.Mutex
+	readers map[*reader]bool
+	// stop ends the publisher, which runs for as long as there is a reader.
+	stop func()
+}
+
+// reader is a member's session.
+type reader struct {
+	memberID string
+	end      func()
 }
 
 type edition struct {
 	state *roster.State
-	made  time.Time
 
 	mu     sync.Mutex
 	frames map[frameKey][]byte
@@ -31,35 +40,54 @@ type edition struct {
 
 type frameKey struct {
 	// sent is nil for a reader that has had nothing.
-	sent                *roster.State
-	sentReady, apiReady bool
+	sent                        *roster.State
+	sentReady, apiReady, packed bool
 }
 
-// current returns an edition that is no older than the call, unless ctx ends first.
-func (f *feed) current(ctx context.Context, store *roster.Store) *edition {
-	for asked := time.Now(); ; {
-		newest, wait := f.publish(store, asked)
-		if wait <= 0 || !latest.Sleep(ctx, wait) {
-			return newest
-		}
-	}
-}
-
-// publish makes a new edition if one is needed and due. Otherwise it says how long it is until then.
-func (f *feed) publish(store *roster.Store, asked time.Time) (*edition, time.Duration) {
+// subscribe has end called once the member is no longer active.
+func (f *feed) subscribe(store *roster.Store, memberID string, end func()) (unsubscribe func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	now, state := time.Now(), store.Latest.Get()
-	if f.newest != nil {
-		if f.newest.state == state || f.newest.made.After(asked) {
-			return f.newest, 0
-		}
-		if wait := roster.Pace(len(state.Members)) - now.Sub(f.newest.made); wait > 0 {
-			return f.newest, wait
+	r := &reader{memberID, end}
+	r.check(store.Latest.Get())
+	if len(f.readers) == 0 {
+		ctx, stop := context.WithCancel(context.Background())
+		f.readers, f.stop = map[*reader]bool{}, stop
+		go f.publish(ctx, store)
+	}
+	f.readers[r] = true
+	return func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if delete(f.readers, r); len(f.readers) == 0 {
+			f.stop()
 		}
 	}
-	f.newest = &edition{state: state, made: now, frames: map[frameKey][]byte{}}
-	return f.newest, 0
+}
+
+func (r *reader) check(state *roster.State) {
+	if member := state.Members[r.memberID]; member == nil || member.Phase != roster.Active {
+		r.end()
+	}
+}
+
+func (f *feed) publish(ctx context.Context, store *roster.Store) {
+	for {
+		changed := store.Latest.Changed()
+		f.mu.Lock()
+		// Read under the lock, this is no older than what any reader has subscribed at.
+		state := store.Latest.Get()
+		for r := range f.readers {
+			r.check(state)
+		}
+		if old := f.newest.Get(); old == nil || old.state != state {
+			f.newest.Set(&edition{state: state, frames: map[frameKey][]byte{}})
+		}
+		f.mu.Unlock()
+		if !latest.Sleep(ctx, roster.Pace(len(state.Members))) || !latest.Sleep(ctx, time.Hour, changed) {
+			return
+		}
+	}
 }
 
 // frame returns the update for a reader, which is empty if there is no news.
@@ -72,21 +100,35 @@ func (e *edition) frame(key frameKey) (frame []byte, err error) {
 	next := difference(key.sent, e.state)
 	next.APIReady = key.apiReady
 	if next.Cluster != nil || len(next.Peers)+len(next.Gone) > 0 || key.apiReady != key.sentReady {
-		if frame, err = wire.Frame(typeUpdate, next); err != nil {
-			return nil, err
+		if key.packed {
+			err = next.pack()
+		}
+		if err == nil {
+			frame, err = wire.Frame(typeUpdate, next)
 		}
 	}
-	e.frames[key] = frame
-	return frame, nil
+	if err == nil {
+		e.frames[key] = frame
+	}
+	return frame, err
 }
 
-func (s *Server) serveWatch(ctx context.Context, conn wire.Conn, _ wire.Message) error {
+func (s *Server) serveWatch(ctx context.Context, conn wire.Conn, message wire.Message) error {
+	var request watchRequest
+	if err := message.Decode(&request); err != nil {
+		return err
+	}
 	if err := conn.Send(wire.TypeOK, nil); err != nil {
 		return err
 	}
-	for key := (frameKey{}); ; {
-		rosterChanged, apiChanged := s.Roster.Latest.Changed(), s.APIReady.Changed()
-		newest := s.feed.current(ctx, s.Roster)
+	// An earlier edition might lack the member itself.
+	asked := s.Roster.Latest.Get().Revision
+	if _, err := s.feed.newest.Await(ctx, func(e *edition) bool { return e != nil && e.state.Revision >= asked }); err != nil {
+		return nil
+	}
+	for key := (frameKey{packed: request.Packed}); ; {
+		published, apiChanged := s.feed.newest.Changed(), s.APIReady.Changed()
+		newest := s.feed.newest.Get()
 		key.apiReady = s.APIReady.Get()
 		frame, err := newest.frame(key)
 		if err != nil {
@@ -98,31 +140,11 @@ func (s *Server) serveWatch(ctx context.Context, conn wire.Conn, _ wire.Message)
 			}
 		}
 		key.sent, key.sentReady = newest.state, key.apiReady
-		if !latest.Sleep(ctx, time.Hour, rosterChanged, apiChanged) {
+		select {
+		case <-published:
+		case <-apiChanged:
+		case <-ctx.Done():
 			return nil
 		}
 	}
-}
-
-// difference lists what changed among the active members. From nil, that is everything.
-func difference(before, after *roster.State) update {
-	if before == nil {
-		before = roster.NewState()
-	}
-	next := update{Revision: after.Revision}
-	if after.Cluster != before.Cluster {
-		next.Cluster = after.Cluster
-	}
-	for id, member := range after.Members {
-		old := before.Members[id]
-		if member.Phase == roster.Active && member != old && (old == nil || old.Phase != roster.Active || !reflect.DeepEqual(member.Peer, old.Peer)) {
-			next.Peers = append(next.Peers, member.Peer)
-		}
-	}
-	for id, member := range before.Members {
-		if now := after.Members[id]; member.Phase == roster.Active && (now == nil || now.Phase != roster.Active) {
-			next.Gone = append(next.Gone, id)
-		}
-	}
-	return next
 }

@@ -218,7 +218,7 @@ func Urgency(links, members int) (hurry bool, slack time.Duration) {
 func (k *Keeper) follow(ctx context.Context, current Link) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := current.Session.Stream(ctx, typeWatch, nil, nil)
+	stream, err := current.Session.Stream(ctx, typeWatch, watchRequest{Packed: true}, nil)
 	if err != nil {
 		return
 	}
@@ -226,7 +226,7 @@ func (k *Keeper) follow(ctx context.Context, current Link) {
 	peers := map[string]roster.Peer{}
 	for {
 		var next update
-		if stream.Expect(typeUpdate, &next) != nil {
+		if stream.Expect(typeUpdate, &next) != nil || next.unpack() != nil {
 			return
 		}
 		cluster = *cmp.Or(next.Cluster, &cluster)

@@ -34,7 +34,7 @@ const (
 	typeUpdate = "update"
 )
 
-// conversationTimeout bounds everything from the hello to the last reply.
+// conversationTimeout bounds everything from the hello, or the latest "wait", to the last reply.
 const conversationTimeout = 10 * time.Second
 
 type nodeHello struct {
@@ -42,6 +42,8 @@ type nodeHello struct {
 	Muster     string    `json:"muster"`
 	Kubernetes string    `json:"kubernetes"`
 	Time       time.Time `json:"time"`
+	// Patient is set by a node that knows the message "wait".
+	Patient bool `json:"patient,omitempty"`
 }
 
 // ServerHello is all that a server tells a stranger.
@@ -126,11 +128,7 @@ type peerRequest struct {
 	Generation string `json:"generation"`
 }
 
-// update brings a node's view of one server up to date. The first holds every member.
-type update struct {
-	Revision int64           `json:"revision"`
-	Cluster  *roster.Cluster `json:"cluster,omitempty"`
-	Peers    []roster.Peer   `json:"peers,omitempty"`
-	Gone     []string        `json:"gone,omitempty"`
-	APIReady bool            `json:"apiReady"`
+type watchRequest struct {
+	// Packed is set by a node that can read a packed update.
+	Packed bool `json:"packed,omitempty"`
 }

@@ -19,10 +19,6 @@ import (
 	"muster/internal/wire"
 )
 
-// rosterWait is how long a caller is kept waiting for etcd. It is shorter than
-// the conversation, so that the refusal still arrives.
-const rosterWait = 7 * time.Second
-
 // Server is a server's end of the protocol.
 type Server struct {
 	// Name is told only to callers who have authenticated.
@@ -144,41 +140,6 @@ func notTheCallersWords(err error) error {
 		return finding.New(finding.ProtocolError, "a message was out of order, not well formed, or over %d bytes", wire.RequestLimit)
 	}
 	return err
-}
-
-// opened returns the roster as this server last saw it, waiting for a server that is still starting.
-func (s *Server) opened(ctx context.Context) (*roster.State, error) {
-	ctx, cancel := context.WithTimeout(ctx, rosterWait)
-	defer cancel()
-	state, err := s.Roster.Latest.Await(ctx, func(state *roster.State) bool {
-		// Restored data holds the roster of the old generation, until the server has changed that.
-		return state != nil && state.Cluster != nil && state.Cluster.Generation.ID == s.Cluster.Generation.ID
-	})
-	if err != nil {
-		return nil, finding.New(finding.QuorumLost, "the server has not been able to read its roster from etcd since it started")
-	}
-	return state, nil
-}
-
-func (s *Server) update(ctx context.Context, change func(*roster.State) error) error {
-	ctx, cancel := context.WithTimeout(ctx, rosterWait)
-	defer cancel()
-	return s.Roster.Update(ctx, change)
-}
-
-// lookUp runs a read of the roster. A miss in this server's copy is checked
-// against etcd, in case the record is only a moment old.
-func (s *Server) lookUp(ctx context.Context, read func(*roster.State) error) error {
-	state, err := s.opened(ctx)
-	if err != nil || read(state) == nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, rosterWait)
-	defer cancel()
-	if state, err = s.Roster.Current(ctx); err != nil {
-		return err
-	}
-	return read(state)
 }
 
 // skew applies the policy of the caller's role.

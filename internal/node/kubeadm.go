@@ -94,7 +94,7 @@ func (s *server) answerKubelet(ctx context.Context, pending kube.SigningRequest,
 			member, err = members.AdmitKubeadm(request.Key, request.Token, request.Name, clock.Now(), s.presence)
 			return err
 		})
-		if finding.Is(err, finding.QuorumLost) {
+		if roster.Delayed(err) {
 			return err
 		}
 		s.attempts.Note(join.Attempt{Name: request.Name, Role: roster.Agent, Token: request.Token}, err)

@@ -69,10 +69,10 @@ func (s *server) openRoster(ctx context.Context) error {
 	return s.remember(func(saved *state.Membership) { saved.Founder, saved.Restoration, saved.Confirmed = nil, nil, true })
 }
 
-// untilQuorum repeats a step for as long as the lack of a quorum is what stops it.
+// untilQuorum repeats a step for as long as the lack of a quorum, or a queue for it, is what stops it.
 func untilQuorum(ctx context.Context, step func(context.Context) error) error {
 	for {
-		if err := step(ctx); !finding.Is(err, finding.QuorumLost) || !latest.Sleep(ctx, firstRepairRetry) {
+		if err := step(ctx); !roster.Delayed(err) || !latest.Sleep(ctx, firstRepairRetry) {
 			return err
 		}
 	}

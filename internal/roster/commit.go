@@ -6,6 +6,9 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"muster/internal/finding"
 )
 
 // Transactions that wait at the same time share one commit, which is what lets a thousand machines join at once.
@@ -40,6 +43,7 @@ func (t *transaction) run(draft *State) error {
 // returns an error, nothing of it is written.
 func (s *Store) Update(ctx context.Context, change func(*State) error) error {
 	t := &transaction{ctx: ctx, change: change, done: make(chan error, 1)}
+	began := time.Now()
 	s.mu.Lock()
 	if s.waiting = append(s.waiting, t); !s.committing {
 		s.committing = true
@@ -48,18 +52,19 @@ func (s *Store) Update(ctx context.Context, change func(*State) error) error {
 	s.mu.Unlock()
 	select {
 	case err := <-t.done:
-		return err
+		// At the deadline either case may be taken, and both must give the same diagnosis.
+		if ctx.Err() == nil || !finding.Is(err, finding.QuorumLost) {
+			return err
+		}
 	case <-ctx.Done():
 		t.running.Lock()
 		defer t.running.Unlock()
-		return unavailable(ctx.Err())
 	}
+	return s.overdue(began)
 }
 
 func (s *Store) commitWaiting() {
-	for failures := 0; ; {
-		// A long batch may be too large, or lose every race against another server's short ones.
-		size := max(largestBatch>>(failures/triesPerSize), 1)
+	for size, failures := largestBatch, 0; ; {
 		s.mu.Lock()
 		batch := slices.Clone(s.waiting[:min(size, len(s.waiting))])
 		if s.committing = len(batch) > 0; !s.committing {
@@ -69,10 +74,13 @@ func (s *Store) commitWaiting() {
 		s.mu.Unlock()
 		outcomes, settled := s.commit(batch)
 		if !settled {
-			failures++
+			// A long batch may be too large, or lose every race against another server's short ones.
+			if failures++; failures%triesPerSize == 0 {
+				size = max(len(batch)/2, 1)
+			}
 			continue
 		}
-		failures = 0
+		size, failures = largestBatch, 0
 		s.mu.Lock()
 		s.waiting = slices.Delete(s.waiting, 0, len(batch))
 		s.mu.Unlock()
@@ -80,6 +88,32 @@ func (s *Store) commitWaiting() {
 			t.done <- outcomes[i]
 		}
 	}
+}
+
+// apply runs a batch on a copy of the roster. A change that fails may leave its copy half done, but a copy for
+// each costs more than the changes do. So they share one, and only after a failure run again, each on its own.
+func apply(batch []*transaction, before *State) (draft *State, outcomes []error) {
+	draft, outcomes = before.Clone(), make([]error, len(batch))
+	failed := 0
+	for ; failed < len(batch); failed++ {
+		if outcomes[failed] = batch[failed].run(draft); outcomes[failed] != nil {
+			break
+		}
+	}
+	switch {
+	case failed == len(batch):
+		return draft, outcomes
+	case len(batch) == 1:
+		return before.Clone(), outcomes
+	}
+	draft = before.Clone()
+	for i, t := range batch {
+		trial := draft.Clone()
+		if outcomes[i] = t.run(trial); outcomes[i] == nil {
+			draft = trial
+		}
+	}
+	return draft, outcomes
 }
 
 // commit makes one attempt. It is not settled if another server wrote first, or the batch is too large.
@@ -95,14 +129,7 @@ func (s *Store) commit(batch []*transaction) (outcomes []error, settled bool) {
 		}
 	}
 	before := s.Latest.Get()
-	draft := before.Clone()
-	for _, t := range batch {
-		trial := draft.Clone()
-		err := t.run(trial)
-		if outcomes = append(outcomes, err); err == nil {
-			draft = trial
-		}
-	}
+	draft, outcomes := apply(batch, before)
 	changes, err := s.changes(before, draft)
 	if err != nil {
 		return failed(err)
@@ -118,6 +145,7 @@ func (s *Store) commit(batch []*transaction) (outcomes []error, settled bool) {
 	if err != nil {
 		return failed(unavailable(err))
 	}
+	s.noteAnswer()
 	if instead != nil {
 		if err := s.adopt(*instead); err != nil {
 			return failed(err)

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"muster/internal/finding"
 	"muster/internal/latest"
@@ -46,6 +48,9 @@ type Store struct {
 	records  map[string][]byte
 	justLost bool
 
+	// answered is when the backend last did.
+	answered atomic.Pointer[time.Time]
+
 	mu         sync.Mutex
 	waiting    []*transaction
 	committing bool
@@ -59,10 +64,14 @@ func NewStore(backend Backend) *Store {
 // Current returns a State that has everything committed before the call. It
 // waits for no transaction unless this server's copy is behind.
 func (s *Store) Current(ctx context.Context) (*State, error) {
+	began := time.Now()
 	revision, err := s.backend.Revision(ctx)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return nil, s.overdue(began)
+	} else if err != nil {
 		return nil, unavailable(err)
 	}
+	s.noteAnswer()
 	if state := s.Latest.Get(); state != nil && state.Revision >= revision {
 		return state, nil
 	}
@@ -70,15 +79,12 @@ func (s *Store) Current(ctx context.Context) (*State, error) {
 	return s.Latest.Get(), err
 }
 
-func unavailable(err error) error {
-	return finding.New(finding.QuorumLost, "the server cannot reach its roster in etcd").With("error", "%v", err)
-}
-
 func (s *Store) catchUp(ctx context.Context) error {
 	revision, err := s.backend.Revision(ctx)
 	if err != nil {
 		return unavailable(err)
 	}
+	s.noteAnswer()
 	if before := s.Latest.Get(); before != nil && revision == before.Revision {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"muster/internal/finding"
 	"muster/internal/roster"
@@ -112,6 +113,22 @@ func TestOutageIsQuorumLostAndPasses(t *testing.T) {
 	testkit.OK(t, store.Update(t.Context(), addToken("t")))
 }
 
+func TestAQueueIsNotMistakenForAnOutage(t *testing.T) {
+	for want, slow := range map[finding.Code]rostertest.Slow{
+		finding.ServerBusy: {Commits: time.Second, Losing: true},
+		finding.QuorumLost: {Commits: time.Hour},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			_, slow.Backend = rostertest.Stored(newWorld().State)
+			ctx, cancel := context.WithTimeout(t.Context(), 7*time.Second)
+			defer cancel()
+			err := roster.NewStore(&slow).Update(ctx, addToken("t"))
+			testkit.Code(t, err, want)
+			testkit.Equal(t, roster.Delayed(err), true)
+		})
+	}
+}
+
 func TestSlowTransactionHoldsUpNoReaderAndNoImpatientWriter(t *testing.T) {
 	store, _ := rostertest.Stored(newWorld().State)
 	ended, cancel := context.WithCancel(t.Context())
@@ -149,6 +166,28 @@ func TestWaitingChangesShareACommitAndFailAlone(t *testing.T) {
 		testkit.Equal(t, store.Latest.Get().Revision, before+1)
 		testkit.Equal(t, store.Latest.Get().Tokens["a"].Revoked, rostertest.Epoch)
 	})
+}
+
+func TestAChangeThatSharesACopyIsAppliedOnce(t *testing.T) {
+	use := func(s *roster.State) error {
+		used := *s.Tokens[openToken]
+		used.Uses++
+		s.Tokens[openToken] = &used
+		return nil
+	}
+	spoil := func(s *roster.State) error { return errors.Join(use(s), errors.New("refused")) }
+	for name, changes := range map[string][]func(*roster.State) error{
+		"none fails": {use, use}, "the first fails": {spoil, use, use}, "the last fails": {use, use, spoil}, "two fail": {use, spoil, use, spoil},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store, _ := rostertest.Stored(newWorld().State)
+			before := store.Latest.Get().Tokens[openToken].Uses
+			inOneBatch(t, store, changes...)
+			if got := store.Latest.Get().Tokens[openToken].Uses - before; got != 2 {
+				t.Errorf("when %s, two uses count as %d", name, got)
+			}
+		})
+	}
 }
 
 func TestLargeChangesAreCommittedApart(t *testing.T) {

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"bytes"
 	"encoding/json"
 )
 
@@ -8,6 +9,9 @@ import (
 // this build does not know. During an upgrade, older servers rewrite what newer ones wrote.
 // understood is the stored record as this build encodes it.
 func withUnknown(changed, stored, understood json.RawMessage) json.RawMessage {
+	if len(stored) == 0 || bytes.Equal(stored, understood) {
+		return changed
+	}
 	var now, before, known map[string]json.RawMessage
 	if json.Unmarshal(changed, &now) != nil || json.Unmarshal(stored, &before) != nil || json.Unmarshal(understood, &known) != nil || now == nil {
 		return changed

@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -27,7 +28,12 @@ const (
 const (
 	TypeOK      = "ok"
 	TypeRefusal = "refusal"
+	// TypeWait comes ahead of a reply that is slow, and only to a caller who has said that it knows it.
+	TypeWait = "wait"
 )
+
+// MostWaits bounds how often one reply can be put off.
+const MostWaits = 60
 
 // Message is one frame's content.
 type Message struct {
@@ -53,6 +59,8 @@ type Conn struct {
 	net.Conn
 	// Limit is the largest message that Receive accepts.
 	Limit int
+	// Patience is how far each "wait" puts off the deadline of a Call. With none, a "wait" is an error.
+	Patience time.Duration
 }
 
 // Send writes one message.
@@ -103,19 +111,24 @@ func (c Conn) Receive() (Message, error) {
 // Expect reads a message of the given type into body. A refusal comes back as its finding.
 func (c Conn) Expect(messageType string, body any) error {
 	message, err := c.Receive()
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case message.Type == messageType:
-		return message.Decode(body)
-	case message.Type == TypeRefusal:
+	}
+	return message.as(messageType, body)
+}
+
+func (m Message) as(messageType string, body any) error {
+	switch m.Type {
+	case messageType:
+		return m.Decode(body)
+	case TypeRefusal:
 		refusal := finding.New(finding.Unknown, "refused without a reason")
-		if err := message.Decode(refusal); err != nil {
+		if err := m.Decode(refusal); err != nil {
 			return err
 		}
 		return refusal
 	}
-	return finding.New(finding.ProtocolError, "expected a %q message and got %.32q", messageType, message.Type)
+	return finding.New(finding.ProtocolError, "expected a %q message and got %.32q", messageType, m.Type)
 }
 
 // Call sends a request and reads its "ok" reply, for as long as ctx lasts.
@@ -124,5 +137,17 @@ func (c Conn) Call(ctx context.Context, messageType string, request, reply any) 
 	if err := c.Send(messageType, request); err != nil {
 		return fmt.Errorf("send %s: %w", messageType, err)
 	}
-	return c.Expect(TypeOK, reply)
+	for waits := 0; ; waits++ {
+		message, err := c.Receive()
+		if err != nil {
+			return err
+		}
+		if message.Type != TypeWait || c.Patience == 0 || waits == MostWaits {
+			return message.as(TypeOK, reply)
+		}
+		// The new deadline may have replaced the one that ctx set as it ended.
+		if err := cmp.Or(c.SetDeadline(time.Now().Add(c.Patience)), ctx.Err()); err != nil {
+			return err
+		}
+	}
 }

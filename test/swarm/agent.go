@@ -1,11 +1,11 @@
 // Package swarm simulates agents by the thousand. Each speaks docs/protocol.md from an address of
 // its own, holds a session with every server, answers through its tunnel, and renews its Node's lease.
-// It runs no pod and no watch on the API, and it reads the list of members without decoding it.
+// It runs no pod, watches the API only until its Node exists, and reads the list of members
+// without decoding it.
 package swarm
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -89,8 +89,8 @@ func (a *agent) converse(ctx context.Context, server string, use func(wire.Conn)
 	defer raw.Close()
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 	_ = raw.SetDeadline(time.Now().Add(conversationTimeout))
-	talk := wire.Conn{Conn: tls.Client(raw, config), Limit: wire.ReplyLimit}
-	if err := talk.Call(ctx, "hello", object{"protocols": []int{join.Protocol}, "kubernetes": a.swarm.Kubernetes, "time": time.Now()}, nil); err != nil {
+	talk := wire.Conn{Conn: link.Secure(raw, config), Limit: wire.ReplyLimit, Patience: conversationTimeout}
+	if err := talk.Call(ctx, "hello", object{"protocols": []int{join.Protocol}, "kubernetes": a.swarm.Kubernetes, "time": time.Now(), "patient": true}, nil); err != nil {
 		return err
 	}
 	return use(talk)
@@ -126,7 +126,7 @@ func (a *agent) attach(ctx context.Context, server string) error {
 		defer session.Abort()
 		go wire.Router{link.TypeDial: a.serveTunnel}.Serve(ctx, session)
 		go session.AbortWhenSilent(func() (bool, time.Duration) { return join.Urgency(len(a.sessions.Get()), int(a.swarm.Enrolled.Load())) })
-		updates, err := session.Stream(ctx, "watch", nil, nil)
+		updates, err := session.Stream(ctx, "watch", object{"packed": true}, nil)
 		if err == nil {
 			err = skipMessage(updates)
 		}

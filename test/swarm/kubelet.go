@@ -102,9 +102,28 @@ func (k *kubelet) call(ctx context.Context, method, path, contentType string, bo
 	return err
 }
 
+// awaitNode watches for the Node, as a kubelet does that may not create its own.
+func (k *kubelet) awaitNode(ctx context.Context, name string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://kubernetes/api/v1/nodes?watch=true&fieldSelector=metadata.name="+name, nil)
+	if err != nil {
+		return err
+	}
+	response, err := k.api.Transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	var event struct{ Type string }
+	if err := json.NewDecoder(response.Body).Decode(&event); err != nil || event.Type != "ADDED" {
+		return errors.Join(fmt.Errorf("watch Node %s: %s", name, response.Status), err)
+	}
+	return nil
+}
+
 // keepNode reports the Node as Ready, and renews its lease until ctx ends.
 func (a *agent) keepNode(ctx context.Context) {
 	k := a.kubelet.Get()
+	a.insist(ctx, func(int) error { return k.awaitNode(ctx, a.name) })
 	a.insist(ctx, func(int) error {
 		return k.call(ctx, http.MethodPost, leases, "application/json", object{"metadata": object{"name": a.name}, "spec": object{"holderIdentity": a.name, "leaseDurationSeconds": 40}})
 	})

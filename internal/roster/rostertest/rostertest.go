@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"muster/internal/latest"
 	"muster/internal/pki"
 	"muster/internal/roster"
 	"muster/internal/testkit"
@@ -72,6 +73,24 @@ func (b *Backend) Commit(_ context.Context, revision int64, changes map[string][
 	maps.DeleteFunc(b.records, func(_ string, record []byte) bool { return record == nil })
 	b.revision++
 	return b.revision, nil, nil
+}
+
+// Slow is a Backend whose commits each take a while. With Losing, another server then wins every one of them.
+type Slow struct {
+	*Backend
+	Commits time.Duration
+	Losing  bool
+}
+
+// Commit implements roster.Backend.
+func (s *Slow) Commit(ctx context.Context, revision int64, changes map[string][]byte) (int64, *roster.Snapshot, error) {
+	if !latest.Sleep(ctx, s.Commits) {
+		return 0, nil, ctx.Err()
+	}
+	if s.Losing {
+		revision = -1
+	}
+	return s.Backend.Commit(ctx, revision, changes)
 }
 
 // Addresses parses IP addresses.

@@ -1,0 +1,36 @@
+package roster
+
+import (
+	"fmt"
+	"time"
+
+	"muster/internal/finding"
+)
+
+// longestSilence is how long etcd may leave a server without any answer before that counts as an outage.
+const longestSilence = 6 * time.Second
+
+func (s *Store) noteAnswer() { s.answered.Store(new(time.Now())) }
+
+// Answering reports whether etcd has answered this server since the moment, and has not fallen silent again.
+// Whoever has waited that long is then in a queue that moves.
+func (s *Store) Answering(since time.Time) bool {
+	last := s.answered.Load()
+	return last != nil && last.After(since) && time.Since(*last) < longestSilence
+}
+
+// overdue explains why a caller's time ran out.
+func (s *Store) overdue(began time.Time) error {
+	waited := time.Since(began).Round(time.Second)
+	if s.Answering(began) {
+		return finding.New(finding.ServerBusy, "etcd answers, but the server has more changes to its roster waiting than it could commit in %v", waited)
+	}
+	return unavailable(fmt.Errorf("no answer in %v", waited))
+}
+
+func unavailable(err error) error {
+	return finding.New(finding.QuorumLost, "the server cannot reach its roster in etcd").With("error", "%v", err)
+}
+
+// Delayed reports whether a transaction has failed for want of an answer, and so has decided nothing.
+func Delayed(err error) bool { return finding.Is(err, finding.QuorumLost, finding.ServerBusy) }
