@@ -47,7 +47,19 @@ main.host-local := github.com/containernetworking/plugins/plugins/ipam/host-loca
 main.portmap := github.com/containernetworking/plugins/plugins/meta/portmap
 main.loopback := github.com/containernetworking/plugins/plugins/main/loopback
 
-PARTS := $(patsubst %,$(OUT)/%.zip,$(GO_PROGRAMS) runc pause)
+# Every Go program carries its own copy of the same libraries, so most are stored as a difference
+# from another. control and node are not: a first start waits for both, and unpacks them side by side.
+base.kubectl := node
+base.crictl := node
+base.containerd-shim-runc-v2 := node
+base.runc := containerd-shim-runc-v2
+base.bridge := containerd-shim-runc-v2
+$(foreach plugin,host-local portmap loopback muster-policy,$(eval base.$(plugin) := bridge))
+
+# SMALL=1 compresses as for a release, which takes minutes instead of seconds.
+LEVEL := $(if $(SMALL),19,3)
+PACKED := $(OUT)$(if $(SMALL),/small)
+PARTS := $(patsubst %,$(PACKED)/%.zip,$(GO_PROGRAMS) runc pause)
 
 # Directories count as sources, so that deleting a file is noticed.
 sources = $(shell find $(1) ! -name '*_test.go' ! -path '*/testdata*')
@@ -151,8 +163,10 @@ $(OUT)/pause: upstream/pause/pause.c
 	@mkdir -p $(OUT)
 	$(TARGET_CC) -Os -Wall -Wextra -static -s -o $@ $<
 
-$(PARTS): %.zip: % | $(PACK)
-	@$(PACK) compress $< $@
+.SECONDEXPANSION:
+$(PARTS): $(PACKED)/%.zip: $(OUT)/% $$(addprefix $(OUT)/,$$(base.$$*)) | $(PACK)
+	@mkdir -p $(@D)
+	@$(PACK) compress $< $@ $(LEVEL) '$(word 2,$^)'
 
 $(PACK): $(call sources,internal/payload)
 	GOARCH=$(HOSTARCH) go build -trimpath -o $@ ./internal/payload/pack

@@ -15,7 +15,7 @@ install: deps ## Put muster, its completions and its man page under PREFIX
 
 dist: ## Fill dist/ with packages, tarballs and checksums for ARCHES
 	rm -rf dist
-	@$(MAKE) --no-print-directory $(addprefix dist-,$(ARCHES))
+	@$(MAKE) --no-print-directory $(addprefix dist-,$(ARCHES)) SMALL=1
 
 dist-%: share $(NFPM)
 	@GOARCH=$* scripts/install-deps.sh

@@ -3,7 +3,7 @@
 # are not there yet; those for the dashboard's tests only if given "tests". With GOARCH set to another architecture it adds the cross tools.
 set -eu
 
-packages="gcc libc6-dev pkg-config libseccomp-dev nftables iproute2 util-linux busybox-static strace mmdebstrap openssh-client libwrap0 sudo iptables"
+packages="gcc libc6-dev pkg-config libseccomp-dev nftables iproute2 util-linux busybox-static strace mmdebstrap openssh-client libwrap0 sudo iptables zstd"
 # Only the tests need these, and they are large.
 [ "${1:-}" != tests ] || packages="$packages chromium chromium-driver fonts-dejavu-core node-typescript"
 
@@ -11,7 +11,7 @@ if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
 	cat >&2 <<-END
 		This is not Debian or a derivative, so nothing was installed. Install gcc, pkg-config,
 		the static libraries and headers of glibc and libseccomp, nftables, iproute2, util-linux,
-		strace, mmdebstrap, OpenSSH's client, sudo, iptables and a static busybox with this system's package manager, then run: make build
+		strace, mmdebstrap, OpenSSH's client, sudo, iptables, zstd and a static busybox with this system's package manager, then run: make build
 	END
 	exit 1
 fi

@@ -8,12 +8,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
-
-	"github.com/klauspost/compress/zstd"
 
 	"muster/internal/finding"
 )
@@ -41,13 +39,22 @@ func (p Programs) Path(name string) string { return filepath.Join(p.Dir, name) }
 // ownFile stays readable when an upgrade replaces the file that was started.
 const ownFile = "/proc/self/exe"
 
-const (
-	versionBytes = 8
-	// windowSize bounds the memory that unpacking one program takes.
-	windowSize = 4 << 20
-)
+const versionBytes = 8
 
-// archive is an opened payload. Each entry's comment is the SHA-256 of its program.
+// label is an entry's comment: the SHA-256 of its program and, if only a difference is stored,
+// the name and SHA-256 of the program that it differs from.
+type label struct{ digest, base, baseDigest string }
+
+func (l label) String() string {
+	return strings.TrimSpace(l.digest + " " + l.base + " " + l.baseDigest)
+}
+
+func labelOf(file *zip.File) label {
+	words := append(strings.Fields(file.Comment), "", "", "")
+	return label{words[0], words[1], words[2]}
+}
+
+// archive is an opened payload.
 type archive struct {
 	*zip.ReadCloser
 }
@@ -60,13 +67,6 @@ func openArchive(path string) (archive, error) {
 	if err != nil {
 		return archive{}, err
 	}
-	reader.RegisterDecompressor(zstd.ZipMethodWinZip, func(compressed io.Reader) io.ReadCloser {
-		decoder, err := zstd.NewReader(compressed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(windowSize))
-		if err != nil {
-			panic(err) // only the constant options can be at fault
-		}
-		return decoder.IOReadCloser()
-	})
 	return archive{reader}, nil
 }
 
@@ -76,7 +76,7 @@ func (a archive) close() { _ = a.Close() }
 func (a archive) version() string {
 	hash := sha256.New()
 	for _, file := range a.File {
-		_, _ = fmt.Fprintln(hash, file.Name, file.Comment)
+		_, _ = fmt.Fprintln(hash, file.Name, labelOf(file).digest)
 	}
 	return hex.EncodeToString(hash.Sum(nil)[:versionBytes])
 }

@@ -2,6 +2,7 @@ package payload
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,14 +20,18 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// build packs the programs onto code, as the Makefile does.
+// build packs the programs onto code, as the Makefile does. A name such as "kubectl<node" has a base.
 func build(t *testing.T, code string, programs ...[2]string) string {
 	dir := t.TempDir()
 	var parts []string
 	for _, program := range programs {
-		path := filepath.Join(dir, program[0])
+		name, base, differs := strings.Cut(program[0], "<")
+		path, how := filepath.Join(dir, name), Packing{Level: 19}
+		if differs {
+			how.Base = filepath.Join(dir, base)
+		}
 		must(t, os.WriteFile(path, []byte(program[1]), 0o755))
-		must(t, Compress(path, path+".zip"))
+		must(t, Compress(path, path+".zip", how))
 		parts = append(parts, path+".zip")
 	}
 	must(t, os.WriteFile(filepath.Join(dir, "code"), []byte(code), 0o755))
@@ -114,6 +119,44 @@ func TestConcurrentCallersAllSeeWholePrograms(t *testing.T) {
 		})
 	}
 	callers.Wait()
+}
+
+func TestSharedLibrariesAreStoredOnce(t *testing.T) {
+	noise := make([]byte, 200_000)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	library := string(noise)
+	want := map[string]string{"node": "n" + library, "shim": library + "s", "runc": "r" + library + "r"}
+	source := build(t, "code", [2]string{"node", want["node"]}, [2]string{"shim<node", want["shim"]}, [2]string{"runc<shim", want["runc"]})
+	if size := len(content(t, source)); size > len(library)*11/10 {
+		t.Errorf("three programs with one library of %d bytes take %d", len(library), size)
+	}
+	for _, asked := range [][]string{{"runc"}, {"runc", "shim", "node"}} {
+		programs, err := unpackIn("1", source, t.TempDir(), asked...)
+		must(t, err)
+		for name, program := range want {
+			if content(t, programs.Path(name)) != program {
+				t.Errorf("asking for %q gives a wrong %s", asked, name)
+			}
+		}
+	}
+}
+
+func TestDifferenceNeedsItsOwnBase(t *testing.T) {
+	dir := filepath.Dir(build(t, "code", [2]string{"node", "old"}, [2]string{"kubectl<node", "older"}))
+	node, kubectl := filepath.Join(dir, "node"), filepath.Join(dir, "kubectl")
+	pack := func(parts ...string) error {
+		return Append(filepath.Join(dir, "muster"), filepath.Join(dir, "code"), parts)
+	}
+	if pack(kubectl+".zip") == nil {
+		t.Error("a difference was packed without its base")
+	}
+	must(t, os.WriteFile(node, []byte("new"), 0o755))
+	must(t, Compress(node, node+".zip", Packing{Level: 1}))
+	if pack(node+".zip", kubectl+".zip") == nil {
+		t.Error("a difference was packed with another build of its base")
+	}
+	must(t, Compress(kubectl, kubectl+".zip", Packing{Level: 1, Base: node}))
+	must(t, pack(node+".zip", kubectl+".zip"))
 }
 
 func TestBadPayloadIsAFinding(t *testing.T) {

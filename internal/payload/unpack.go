@@ -4,7 +4,6 @@ import (
 	"archive/zip"
 	"bytes"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -74,13 +73,7 @@ func (u *unpacker) fill(programs Programs, packed archive, names []string) error
 	}
 	var group errgroup.Group
 	for _, name := range names {
-		group.Go(func() error {
-			file, err := packed.program(name)
-			if err != nil {
-				return err
-			}
-			return u.place(slot{programs.Dir, name}, file)
-		})
+		group.Go(func() error { return u.place(slot{programs.Dir, name}, packed) })
 	}
 	return group.Wait()
 }
@@ -94,7 +87,11 @@ type slot struct{ dir, name string }
 func (s slot) program() string         { return filepath.Join(s.dir, s.name) }
 func (s slot) mark(kind string) string { return filepath.Join(s.dir, "."+s.name+"."+kind) }
 
-func (u *unpacker) place(s slot, file *zip.File) error {
+func (u *unpacker) place(s slot, packed archive) error {
+	file, err := packed.program(s.name)
+	if err != nil {
+		return err
+	}
 	unlock, err := lock(s.mark("lock"), syscall.LOCK_EX)
 	if err != nil {
 		return err
@@ -106,7 +103,14 @@ func (u *unpacker) place(s slot, file *zip.File) error {
 		return nil
 	}
 	if writtenIn, _ := os.ReadFile(s.mark("boot")); !present || !bytes.Equal(writtenIn, u.boot) {
-		if err := s.extract(file); err != nil {
+		var base string
+		if other := (slot{s.dir, labelOf(file).base}); other.name != "" {
+			if err := u.place(other, packed); err != nil {
+				return err
+			}
+			base = other.program()
+		}
+		if err := s.extract(file, base); err != nil {
 			return err
 		}
 		if err := os.WriteFile(s.mark("boot"), u.boot, 0o600); err != nil {
@@ -118,26 +122,18 @@ func (u *unpacker) place(s slot, file *zip.File) error {
 	return nil
 }
 
-func (s slot) extract(file *zip.File) error {
+func (s slot) extract(file *zip.File, base string) error {
 	if os.Remove(s.mark("synced")) == nil {
 		if err := state.SyncDir(s.dir); err != nil {
 			return err
 		}
 	}
-	packed, err := file.Open()
-	if err != nil {
-		return damaged(file.Name, err)
-	}
-	defer func() { _ = packed.Close() }()
 	partial := s.mark("partial")
 	out, err := os.OpenFile(partial, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o755)
 	if err != nil {
 		return err
 	}
-	_, err = io.CopyBuffer(struct{ io.Writer }{out}, packed, make([]byte, 256<<10))
-	if _, onDisk := errors.AsType[*fs.PathError](err); err != nil && !onDisk {
-		err = damaged(file.Name, err)
-	}
+	err = decompress(out, file, base)
 	if closeErr := out.Close(); err == nil {
 		err = closeErr
 	}
@@ -165,10 +161,6 @@ func (s slot) sync() error {
 		return err
 	}
 	return os.WriteFile(s.mark("synced"), nil, 0o600)
-}
-
-func damaged(name string, err error) error {
-	return incomplete("the program %q in this muster file is damaged", name).With("error", "%v", err)
 }
 
 func explain(dir string, err error) error {

@@ -40,7 +40,7 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"speed", inTurns(speed)}, {"idle", idle},
+	{"speed", inTurns(speed)}, {"idle", idle}, {"download", download},
 	{"servers", ofMuster(threeServers)}, {"refusals", once(refusals)}, {"membership", once(membership)},
 	{"addons", once(addons)}, {"backups", once(backups)}, {"apply", once(apply)}, {"scale", scale},
 }

@@ -10,7 +10,7 @@ $(foreach name,containerd coredns flannel,$(eval main.$(name) := ./peer/$(name))
 .PHONY: bench bench-quick peer
 
 bench: deps ## Measure beside kubeadm on lab hosts; BENCH='-rounds 1 -only speed' passes flags
-	@$(MAKE) --no-print-directory peer bench-quick BENCH_PEER=$(PEER)
+	@$(MAKE) --no-print-directory peer bench-quick BENCH_PEER=$(PEER) SMALL=1
 
 bench-quick: deps ## The same without kubeadm
 	@$(MAKE) --no-print-directory build

@@ -117,10 +117,17 @@ func brokenBuild(t *testing.T, c *harness.Cluster) string {
 	dir, built := t.TempDir(), harness.Built(t, "build/"+runtime.GOARCH, "build")
 	program := filepath.Join(dir, payload.Node)
 	c.Must(os.WriteFile(program, []byte("#!/bin/sh\necho this build is broken >&2\nexit 1\n"), 0o755))
-	c.Must(payload.Compress(program, program+".zip"))
 	parts, err := filepath.Glob(filepath.Join(built, "*.zip"))
 	c.Must(err)
-	parts[slices.Index(parts, filepath.Join(built, payload.Node+".zip"))] = program + ".zip"
+	// All are packed anew, as some are stored as differences from the sound program.
+	for i, part := range parts {
+		source := strings.TrimSuffix(part, ".zip")
+		if filepath.Base(source) == payload.Node {
+			source = program
+		}
+		parts[i] = filepath.Join(dir, filepath.Base(part))
+		c.Must(payload.Compress(source, parts[i], payload.Packing{Level: 1}))
+	}
 	c.Must(payload.Append(filepath.Join(dir, "muster"), filepath.Join(built, "muster"), parts))
 	return filepath.Join(dir, "muster")
 }

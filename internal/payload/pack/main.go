@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 
 	"muster/internal/payload"
 )
@@ -18,10 +19,14 @@ func main() {
 
 func run(args []string) error {
 	switch {
-	case len(args) == 3 && args[0] == "compress":
-		return payload.Compress(args[1], args[2])
+	case len(args) == 5 && args[0] == "compress":
+		level, err := strconv.Atoi(args[3])
+		if err != nil {
+			return err
+		}
+		return payload.Compress(args[1], args[2], payload.Packing{Level: level, Base: args[4]})
 	case len(args) > 3 && args[0] == "append":
 		return payload.Append(args[1], args[2], args[3:])
 	}
-	return errors.New("usage: pack compress PROGRAM PART | pack append OUTPUT EXECUTABLE PART [PART]")
+	return errors.New("usage: pack compress PROGRAM PART LEVEL BASE | pack append OUTPUT EXECUTABLE PART [PART]")
 }
