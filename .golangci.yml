@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, long, vm, chaos, no_btrfs, no_devmapper, no_zfs]
+  build-tags: [e2e, long, vm, chaos, no_btrfs, no_devmapper, no_zfs, grpcnotrace]
 
 linters:
   default: standard

@@ -32,10 +32,12 @@ UPSTREAM_STAMP := \
 	-X github.com/containernetworking/plugins/pkg/utils/buildversion.BuildVersion=$(call pinned,github.com/containernetworking/plugins)
 
 # Anything that compiles upstream/ must use these too, or it compiles Kubernetes again.
-UPSTREAM_TAGS := no_btrfs,no_devmapper,no_zfs
+# grpcnotrace leaves out a page of templates, with which the linker would keep every exported method.
+UPSTREAM_TAGS := no_btrfs,no_devmapper,no_zfs,grpcnotrace
 
 # The programs built from upstream/go.mod, and the main package of each.
-GO_PROGRAMS := control node kubectl crictl containerd-shim-runc-v2 bridge host-local portmap loopback muster-policy
+GO_PROGRAMS := datastore control node kubectl crictl containerd-shim-runc-v2 bridge host-local portmap loopback muster-policy
+main.datastore := ./cmd/datastore
 main.control := ./cmd/control
 main.node := ./cmd/node
 main.kubectl := ./cmd/kubectl
@@ -70,7 +72,7 @@ sources = $(shell find $(1) ! -name '*_test.go' ! -path '*/testdata*')
 
 build: $(PARTS) $(PACK) ## Build bin/muster
 	@mkdir -p $(dir $(BINARY))
-	go build -trimpath -ldflags '-s -w $(MUSTER_STAMP)' -o $(OUT)/muster ./cmd/muster
+	go build -trimpath -tags grpcnotrace -ldflags '-s -w $(MUSTER_STAMP)' -o $(OUT)/muster ./cmd/muster
 	@$(PACK) append $(BINARY) $(OUT)/muster $(PARTS)
 
 programs: $(PARTS) ## Build and compress only the programs that get packed
@@ -140,7 +142,8 @@ $(LINT):
 clean: ## Remove everything that was built
 	rm -rf bin build dist
 
-$(OUT)/control: $(filter-out upstream/internal/node% upstream/internal/helm%,$(call sources,upstream/cmd/control upstream/internal/*))
+$(OUT)/datastore: $(call sources,upstream/cmd/datastore upstream/internal/snapshot upstream/internal/multicall)
+$(OUT)/control: $(filter-out upstream/internal/node% upstream/internal/helm% upstream/internal/snapshot%,$(call sources,upstream/cmd/control upstream/internal/*))
 $(OUT)/node: $(call sources,upstream/cmd/node upstream/internal/node upstream/internal/multicall)
 $(OUT)/kubectl: $(call sources,upstream/cmd/kubectl $(wildcard upstream/internal/helm))
 $(OUT)/muster-policy: $(call sources,upstream/cmd/muster-policy)
@@ -148,7 +151,7 @@ $(OUT)/muster-policy: $(call sources,upstream/cmd/muster-policy)
 # One shim runs for every pod, and it speaks only ttrpc.
 $(OUT)/containerd-shim-runc-v2: UPSTREAM_TAGS := $(UPSTREAM_TAGS),no_grpc
 
-$(addprefix $(OUT)/,$(GO_PROGRAMS)): $(OUT)/%: upstream/go.mod upstream/go.sum
+$(addprefix $(OUT)/,$(GO_PROGRAMS)): $(OUT)/%: Makefile upstream/go.mod upstream/go.sum
 	@echo "building $*"
 	@go -C upstream build -trimpath -tags $(UPSTREAM_TAGS) -ldflags '-s -w $(UPSTREAM_STAMP)' -o $(abspath $@) $(main.$*)
 

@@ -82,11 +82,11 @@ func backupVerifyCommand() *cobra.Command {
 	addKeyFileFlag(cmd, &keyFile)
 	console.AddOutputFlag(cmd)
 	return withSettings(cmd, config.Backup, func(cmd *cobra.Command, cfg *config.Config, args []string) error {
-		programs, err := unpackTool(cfg, payload.Control)
+		programs, err := unpackTool(cfg, payload.Datastore)
 		if err != nil {
 			return err
 		}
-		verified, err := node.VerifyBackup(cmd.Context(), cfg, args[0], keyFile, programs.Path(payload.Control))
+		verified, err := node.VerifyBackup(cmd.Context(), cfg, args[0], keyFile, programs.Path(payload.Datastore))
 		if err != nil {
 			return err
 		}

@@ -174,7 +174,8 @@ func (host *Host) CopyIn(source, path string) error {
 	if err != nil {
 		return err
 	}
-	return host.WriteFile(path, file, info.Mode().Perm())
+	// Small writes, as an installer makes them. A copy inside the kernel would be cached, and so mapped, in larger pieces.
+	return host.WriteFile(path, struct{ io.Reader }{file}, info.Mode().Perm())
 }
 
 // CopyDiskFrom cuts this host's power and replaces its disk, enabled services

@@ -199,7 +199,7 @@ func ListBackups(ctx context.Context, cfg *config.Config) Backups {
 	return list
 }
 
-// VerifyBackup reads all of a backup, and opens its snapshot and its keys as a restore would. program is the packed control program.
+// VerifyBackup reads all of a backup, and opens its snapshot and its keys as a restore would. program is the packed datastore program.
 func VerifyBackup(ctx context.Context, cfg *config.Config, source, keyFile, program string) (Verified, error) {
 	// Beside the programs there is disk and not memory. With no name, the file goes however this process ends.
 	scratch, err := os.CreateTemp(filepath.Dir(program), "verify-")

@@ -48,9 +48,9 @@ func (s *server) verifyOwn(ctx context.Context, location string) (Verified, erro
 	if !slices.ContainsFunc(entries, func(entry backup.Entry) bool { return entry.Location == location }) {
 		return Verified{}, finding.New(finding.NotFound, "no server in reach has the backup %.200q", location).WithFix("check it against the list of backups")
 	}
-	programs, err := s.programs.control()
+	programs, err := s.programs.datastore()
 	if err != nil {
 		return Verified{}, err
 	}
-	return VerifyBackup(ctx, s.config, location, "", programs.Path(payload.Control))
+	return VerifyBackup(ctx, s.config, location, "", programs.Path(payload.Datastore))
 }

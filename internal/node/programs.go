@@ -9,7 +9,7 @@ import (
 
 // programs are unpacked in the background. Each function waits for its set.
 type programs struct {
-	control, node func() (payload.Programs, error)
+	datastore, control, node func() (payload.Programs, error)
 }
 
 // unpack starts on the programs that the plan needs, while the node founds or joins.
@@ -21,8 +21,9 @@ func (n *node) unpack(p *plan) programs {
 			return payload.Unpack(root, names...)
 		})
 	}
-	unpacked := programs{control: set(payload.Control), node: set(payload.NodeSet...)}
+	unpacked := programs{datastore: set(payload.Datastore), control: set(payload.Control), node: set(payload.NodeSet...)}
 	if p.role == roster.Server {
+		n.tasks.Go(func() { _, _ = unpacked.datastore() })
 		n.tasks.Go(func() { _, _ = unpacked.control() })
 	}
 	if !p.noPods {

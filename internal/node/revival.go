@@ -86,8 +86,8 @@ func revive(ctx context.Context, cfg *config.Config, action string, work func(*r
 func (r *revival) snapshotPath() string { return r.draft.InData("snapshot.db") }
 
 func (r *revival) unpack() error {
-	programs, err := payload.Unpack(r.paths.Programs(), payload.Control)
-	r.program = programs.Path(payload.Control)
+	programs, err := payload.Unpack(r.paths.Programs(), payload.Datastore)
+	r.program = programs.Path(payload.Datastore)
 	return err
 }
 

@@ -151,13 +151,12 @@ func (s *server) start(ctx, plumbing context.Context) error {
 	}
 	s.tasks.Go(func() { s.mesh.Run(plumbing) })
 	s.repair(ctx, "quorum", healthInterval, s.checkQuorum, &s.mesh.Sessions, &s.keeper.View, &s.leader)
-	programs, err := s.programs.control()
+	programs, err := s.programs.datastore()
 	if err != nil {
 		return err
 	}
-	program := programs.Path(payload.Control)
 	// The API server gives up on an etcd that has no quorum or is a learner, so it waits for a write to pass.
-	if err := s.awaitEtcd(ctx, plumbing, program); err != nil || ctx.Err() != nil {
+	if err := s.awaitEtcd(ctx, plumbing, programs.Path(payload.Datastore)); err != nil || ctx.Err() != nil {
 		return err
 	}
 	if err := s.openRoster(ctx); err != nil {
@@ -183,7 +182,7 @@ func (s *server) start(ctx, plumbing context.Context) error {
 	}
 	s.keeper.Own.Set(s.ownDoor())
 
-	if err := s.startControlPlane(ctx, program); err != nil || ctx.Err() != nil {
+	if err := s.startControlPlane(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
 	s.repair(ctx, "rotation", time.Hour, (&rotator{server: s}).run, &s.roster.Latest, &s.leader)
@@ -198,7 +197,7 @@ func (s *server) start(ctx, plumbing context.Context) error {
 }
 
 // startControlPlane returns once the API is up, or ctx has ended.
-func (s *server) startControlPlane(ctx context.Context, program string) error {
+func (s *server) startControlPlane(ctx context.Context) error {
 	if s.self.NoAPI {
 		s.repair(ctx, "control plane's keys", time.Hour, func(context.Context) error {
 			if wanted := s.layout(); wanted.keyring.Has(wanted.keys.Accepted()) {
@@ -208,8 +207,12 @@ func (s *server) startControlPlane(ctx context.Context, program string) error {
 		}, &s.preparedKeys)
 		return nil
 	}
+	programs, err := s.programs.control()
+	if err != nil {
+		return err
+	}
 	components := kube.ControlPlane{
-		Program: program, Cache: s.cache, Self: s.self, Settings: s.settings,
+		Program: programs.Path(payload.Control), Cache: s.cache, Self: s.self, Settings: s.settings,
 		APIServerArgs: s.config.APIServerArgs, ManagerArgs: s.config.ControllerManagerArgs, SchedulerArgs: s.config.SchedulerArgs,
 	}
 	keys := s.layout()

@@ -17,6 +17,10 @@ const (
 	differenceWindow = 128 << 20
 )
 
+// writeSize is small because the kernel caches a file in pieces as large as its writes, and
+// then maps and keeps each piece whole. Larger ones would hold code in memory that never runs.
+const writeSize = 32 << 10
+
 // decompress writes the program to out. base is the file that it differs from, or empty.
 func decompress(out io.Writer, file *zip.File, base string) error {
 	options := []zstd.DOption{zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(wholeWindow)}
@@ -38,7 +42,7 @@ func decompress(out io.Writer, file *zip.File, base string) error {
 	}
 	defer decoder.Close()
 	// The decoder checks zstd's own checksum.
-	size, err := decoder.WriteTo(out)
+	size, err := io.CopyBuffer(struct{ io.Writer }{out}, struct{ io.Reader }{decoder}, make([]byte, writeSize))
 	if _, onDisk := errors.AsType[*fs.PathError](err); onDisk {
 		return err
 	}

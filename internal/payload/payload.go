@@ -18,11 +18,12 @@ import (
 
 // The packed programs that Muster names itself.
 const (
-	Control = "control"
-	Node    = "node"
-	Kubectl = "kubectl"
-	Crictl  = "crictl"
-	Pause   = "pause"
+	Datastore = "datastore"
+	Control   = "control"
+	Node      = "node"
+	Kubectl   = "kubectl"
+	Crictl    = "crictl"
+	Pause     = "pause"
 	// PolicyStep is the CNI plugin that waits for a pod's NetworkPolicies.
 	PolicyStep = "muster-policy"
 )

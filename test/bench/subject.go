@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"muster/internal/lab"
@@ -38,12 +40,12 @@ func (muster) name() string { return "muster" }
 
 func (m muster) addHost(l *lab.Lab, name, archive string) (*lab.Host, error) {
 	// Hosts that shared one file would each be charged for a part of its pages.
-	program, err := os.ReadFile(m.binary)
-	if err != nil {
-		return nil, err
-	}
 	own := l.InDir(name + "-" + filepath.Base(m.binary))
-	if err := os.WriteFile(own, program, 0o755); err != nil {
+	// The writes are as small as those that install the peer.
+	if output, err := exec.Command("dd", "bs=32K", "if="+m.binary, "of="+own).CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("%w: %s", err, output)
+	}
+	if err := os.Chmod(own, 0o755); err != nil {
 		return nil, err
 	}
 	host, err := l.AddHost(name, lab.WithBinary(own))

@@ -20,6 +20,6 @@ bench-quick: deps ## The same without kubeadm
 
 peer: $(PEER_PROGRAMS)
 
-$(PEER_PROGRAMS): $(PEER)/%: upstream/go.mod upstream/go.sum $(call sources,upstream/peer)
+$(PEER_PROGRAMS): $(PEER)/%: Makefile upstream/go.mod upstream/go.sum $(call sources,upstream/peer)
 	@echo "building the peer's $*"
 	@go -C upstream build -trimpath -tags $(UPSTREAM_TAGS) -ldflags '-s -w $(UPSTREAM_STAMP)' -o $(abspath $@) $(main.$*)

@@ -1,4 +1,4 @@
-// Command control is the multi-call program that servers run: etcd, the API
+// Command control is the multi-call program that servers run: the API
 // server, and the controller manager with the scheduler.
 package main
 
@@ -17,11 +17,6 @@ import (
 
 func main() {
 	multicall.Main(map[string]func() error{
-		"etcd":           runEtcd,
-		"etcd-check":     checkEtcd,
-		"etcd-inspect":   inspectSnapshot,
-		"etcd-restore":   restoreSnapshot,
-		"etcd-salvage":   salvageEtcd,
 		"kube-apiserver": func() error { return apiserver.Run(os.Args[1:]) },
 		"controllers":    func() error { return controllers.Run(os.Args[1:]) },
 	})

@@ -1,3 +1,5 @@
+// Command datastore is the multi-call program that holds etcd and the tools for its data. It is apart
+// from control because etcd links text/template, which keeps the linker from dropping unused methods.
 package main
 
 import (
@@ -10,8 +12,19 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/verify"
 
+	"muster/upstream/internal/multicall"
 	"muster/upstream/internal/snapshot"
 )
+
+func main() {
+	multicall.Main(map[string]func() error{
+		"etcd":         runEtcd,
+		"etcd-check":   checkEtcd,
+		"etcd-inspect": inspectSnapshot,
+		"etcd-restore": restoreSnapshot,
+		"etcd-salvage": salvageEtcd,
+	})
+}
 
 func runEtcd() error {
 	etcdmain.Main(os.Args)
