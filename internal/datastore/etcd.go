@@ -110,8 +110,9 @@ func (e Etcd) Process(program string, client *Client) supervise.Process {
 			"max-txn-ops":         "16384",
 			"enable-grpc-gateway": "false",
 			"log-level":           "warn",
-			// The API server's watch cache relies on these to serve consistent reads.
-			"watch-progress-notify-interval": "5s",
+			// These keep the bookmarks of quiet watches, which go out once a minute, ahead of compaction.
+			// A consistent read asks for its own. Each wakes the API server once for every kind of object.
+			"watch-progress-notify-interval": "30s",
 		}, e.ExtraArgs),
 		Ready: func(ctx context.Context) error {
 			_, err := client.Status(ctx)
