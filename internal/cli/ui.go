@@ -30,7 +30,8 @@ func uiCommand() *cobra.Command {
 	contextName := cmd.Flags().String("context", "", "use this context of the kubeconfig")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		call, via := node.LocalCaller(state.NewPaths(state.DefaultDataDir)), "this server"
-		if status, err := ask(cmd, node.GetStatus, wire.None{}); err != nil || status.Node.Role != roster.Server || *kubeconfig+*contextName != "" {
+		if *kubeconfig+*contextName != "" || !runsServer(cmd) {
+			var err error
 			if call, via, err = ui.Remote(*kubeconfig, *contextName); err != nil {
 				return err
 			}
@@ -49,4 +50,9 @@ func uiCommand() *cobra.Command {
 		return dashboard.Serve(ctx, listener)
 	}
 	return cmd
+}
+
+func runsServer(cmd *cobra.Command) bool {
+	status, err := ask(cmd, node.GetStatus, wire.None{})
+	return err == nil && status.Node.Role == roster.Server
 }
