@@ -50,7 +50,7 @@ main.portmap := github.com/containernetworking/plugins/plugins/meta/portmap
 main.loopback := github.com/containernetworking/plugins/plugins/main/loopback
 
 # Every Go program carries its own copy of the same libraries, so most are stored as a difference
-# from another. control and node are not: a first start waits for both, and unpacks them side by side.
+# from another. datastore, control and node are not: a first start waits for each of them.
 base.kubectl := node
 base.crictl := node
 base.containerd-shim-runc-v2 := node
