@@ -5,12 +5,8 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"io/fs"
-	"maps"
 	"net/netip"
 	"os"
-	"path/filepath"
-	"slices"
 	"syscall"
 
 	"muster/internal/finding"
@@ -85,7 +81,7 @@ func (f *Follower) Step() error {
 	} else {
 		c = c.under(lastGood(f.path, f.layout.paths))
 	}
-	if err = cmp.Or(f.apply(c), err); err != nil {
+	if err = cmp.Or(f.layout.publish(c), err); err != nil {
 		f.read = ""
 	}
 	f.problem = cmp.Or(err, summarise(mistakes))
@@ -112,30 +108,4 @@ func summarise(mistakes error) error {
 		first = first.With("also", "%s", other.Summary)
 	}
 	return first.With("meanwhile", "the last good settings hold, with the sound entries for other hosts")
-}
-
-func (f *Follower) apply(c Config) error {
-	files, err := f.layout.render(c)
-	if err != nil {
-		return err
-	}
-	// The shortest paths come first, so what a hosts.toml refers to is there before it.
-	depth := func(path string) int { return len(filepath.Dir(path)) }
-	for _, path := range slices.SortedFunc(maps.Keys(files), func(a, b string) int { return depth(a) - depth(b) }) {
-		if err := state.WriteFile(path, files[path]); err != nil {
-			return err
-		}
-	}
-	return filepath.WalkDir(runDir(f.layout.paths), func(path string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil || files[path] != nil:
-			return err
-		case !entry.IsDir():
-			return os.Remove(path)
-		case filepath.Dir(path) == HostsDir(f.layout.paths) && files[filepath.Join(path, "hosts.toml")] == nil:
-			// Even an empty folder would hide the entry for "*".
-			return cmp.Or(os.RemoveAll(path), fs.SkipDir)
-		}
-		return nil
-	})
 }

@@ -1,7 +1,9 @@
 package registries
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -75,4 +77,32 @@ func TestFileCaughtWhileBeingWrittenIsNotTakenForEmpty(t *testing.T) {
 	write(t, n.file, "")
 	n.want(n.Step(), false, "a")
 	n.want(n.save("mirrors: ["), true, "a")
+}
+
+// Each version of the file adds a registry, and names it in the entry for "*".
+func TestPullNeverSeesHalfAChange(t *testing.T) {
+	n := newNode(t, "")
+	n.want(n.Step(), false)
+	inFolder := func(name string) string { return filepath.Join(HostsDir(n.paths), name, "hosts.toml") }
+	named := ""
+	for version := range 12 {
+		added := fmt.Sprintf("r%d.test:5000", version)
+		named += fmt.Sprintf("  %s: {endpoint: own.test}\n", added)
+		saved := make(chan error, 1)
+		go func() { saved <- n.save(fmt.Sprintf("mirrors:\n  '*': {endpoint: all.%s}\n%s", added, named)) }()
+		for applying := true; applying; {
+			applying = len(saved) == 0
+			forAll, _ := os.ReadFile(inFolder("_default"))
+			_, noFolder := os.Stat(filepath.Dir(inFolder(added)))
+			_, noFile := os.Stat(inFolder(added))
+			begun := noFolder == nil || strings.Contains(string(forAll), added)
+			if noFile != nil && (begun || !applying) {
+				t.Errorf("a pull from %s would pass its mirror by", added)
+				break
+			}
+		}
+		if err := <-saved; err != nil {
+			t.Fatal(err)
+		}
+	}
 }
