@@ -27,8 +27,10 @@ const registriesFile = "/etc/muster/registries.yaml"
 
 func TestRegistries(t *testing.T) {
 	c := harness.Start(t, lab.IPv4)
-	c.Host("reg")
-	s1 := c.Server("s1")
+	s1 := c.Host("s1")
+	c.Must(registry.Announce(c.Host("reg").Lab, s1.Lab))
+	s1.Found()
+	s1.WantReady()
 	before := s1.Status().Components
 	c.Run("credentials and certificates are taken up", credentialsAreTakenUp)
 	c.Run("mirrors come first, and get only their own credentials", mirrorsComeFirst)

@@ -79,7 +79,7 @@ func Start(t *testing.T, host *lab.Host, options Options) *Registry {
 	r.must(err)
 	r.Address = listener.Addr().(*net.TCPAddr).AddrPort()
 	r.Address = netip.AddrPortFrom(r.Address.Addr().Unmap(), r.Address.Port())
-	r.name = fmt.Sprintf("registry-%s.test", strings.ToLower(rand.Text()[:6]))
+	r.name = nameOf(started.Add(1))
 	r.Host = fmt.Sprintf("%s:%d", r.name, r.Address.Port())
 	if config := r.makeCertificates(); !options.PlainHTTP {
 		listener = tls.NewListener(listener, config)
@@ -128,9 +128,7 @@ func (r *Registry) file(name string) string { return "/etc/" + r.name + "-" + na
 // Introduce lets a host resolve the registry's name, and gives it the files that Entry names.
 func (r *Registry) Introduce(host *lab.Host) {
 	r.t.Helper()
-	hosts, err := host.ReadFile("/etc/hosts")
-	r.must(err)
-	r.must(host.WriteFile("/etc/hosts", strings.NewReader(fmt.Sprintf("%s\n%s %s\n", hosts, r.Address.Addr(), r.name)), 0o644))
+	r.must(addNames(host, r.Address.Addr(), r.name))
 	for name, text := range map[string]string{"ca.crt": r.CA, "client.crt": r.clientCert, "client.key": r.clientKey} {
 		r.must(host.WriteFile(r.file(name), strings.NewReader(text), 0o600))
 	}
