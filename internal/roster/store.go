@@ -92,6 +92,7 @@ func (s *Store) catchUp(ctx context.Context) error {
 	if err != nil {
 		return unavailable(err)
 	}
+	s.noteAnswer()
 	return s.adopt(snapshot)
 }
 

@@ -114,9 +114,11 @@ func TestOutageIsQuorumLostAndPasses(t *testing.T) {
 }
 
 func TestAQueueIsNotMistakenForAnOutage(t *testing.T) {
-	for want, slow := range map[finding.Code]rostertest.Slow{
-		finding.ServerBusy: {Commits: time.Second, Losing: true},
-		finding.QuorumLost: {Commits: time.Hour},
+	for slow, want := range map[rostertest.Slow]finding.Code{
+		{Commits: time.Second, Losing: true}:               finding.ServerBusy,
+		{Loads: 4 * time.Second, Commits: 4 * time.Second}: finding.ServerBusy,
+		{Commits: time.Hour}:                               finding.QuorumLost,
+		{Loads: time.Hour}:                                 finding.QuorumLost,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			_, slow.Backend = rostertest.Stored(newWorld().State)

@@ -75,11 +75,19 @@ func (b *Backend) Commit(_ context.Context, revision int64, changes map[string][
 	return b.revision, nil, nil
 }
 
-// Slow is a Backend whose commits each take a while. With Losing, another server then wins every one of them.
+// Slow is a Backend whose loads and commits each take a while. With Losing, another server then wins every commit.
 type Slow struct {
 	*Backend
-	Commits time.Duration
-	Losing  bool
+	Loads, Commits time.Duration
+	Losing         bool
+}
+
+// Load implements roster.Backend.
+func (s *Slow) Load(ctx context.Context) (roster.Snapshot, error) {
+	if !latest.Sleep(ctx, s.Loads) {
+		return roster.Snapshot{}, ctx.Err()
+	}
+	return s.Backend.Load(ctx)
 }
 
 // Commit implements roster.Backend.
