@@ -177,10 +177,10 @@ func (r *round) cutLeader(ctx context.Context, servers []*lab.Host, agent *lab.H
 	api := direct.Via(agent, traffic.Balancer)
 	defer api.Close()
 	// The scheduler would not know yet that the leader's own Node is gone.
-	pod := image.Pod{Name: "after"}
 	survivor := servers[slices.IndexFunc(servers, func(server *lab.Host) bool { return server != leader })]
+	pod := image.Pod{Name: "after", ScheduledOn: survivor.Name()}
 	if _, err := r.elapsed(ctx, "a pod after the cut", agent, nothing,
-		func() error { return api.Call(ctx, http.MethodPost, podsPath, scheduledOn(pod, survivor.Name()), nil) },
+		func() error { return api.Call(ctx, http.MethodPost, podsPath, pod.Manifest(), nil) },
 		func() error { return podRunning(ctx, api, pod.Name) },
 	); err != nil {
 		return err
@@ -192,11 +192,4 @@ func (r *round) cutLeader(ctx context.Context, servers []*lab.Host, agent *lab.H
 		return errors.Join(fmt.Errorf("%d of %d acknowledged writes are gone", len(lost), acknowledged), err)
 	}
 	return nil
-}
-
-// scheduledOn returns a pod that goes through the scheduler, which may put it only on the named node.
-func scheduledOn(pod image.Pod, node string) map[string]any {
-	manifest := pod.Manifest()
-	manifest["spec"].(map[string]any)["nodeSelector"] = map[string]string{"kubernetes.io/hostname": node}
-	return manifest
 }

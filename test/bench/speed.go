@@ -59,7 +59,7 @@ func (r *round) growPair(ctx context.Context) (p pair, err error) {
 		return p, err
 	}
 	createPod := func(on *lab.Host) error {
-		return p.api.Call(ctx, http.MethodPost, podsPath, scheduledOn(image.Pod{Name: on.Name()}, on.Name()), nil)
+		return p.api.Call(ctx, http.MethodPost, podsPath, image.Pod{Name: on.Name(), ScheduledOn: on.Name()}.Manifest(), nil)
 	}
 	if p.firstPod, err = r.elapsed(ctx, "the first pod", p.server,
 		func() error { return r.subject.startServer(p.server) },

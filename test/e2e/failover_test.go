@@ -37,6 +37,20 @@ func readinessOf(c *harness.Cluster, name string) (readiness, error) {
 	return readiness{}, fmt.Errorf("%s has no Ready condition", name)
 }
 
+// wantGivenUp waits until no new pod would go to the dead node. The scheduler goes by the taint alone,
+// which is a later write than the Ready condition: a pod that comes in between can still be sent there.
+func wantGivenUp(c *harness.Cluster, dead *harness.Host) {
+	type taint struct{ Key, Effect string }
+	c.Eventually("Kubernetes gives up on "+dead.Name, func() error {
+		var node struct{ Spec struct{ Taints []taint } }
+		err := c.Call(http.MethodGet, harness.NodePath(dead.Name), nil, &node)
+		if err == nil && !slices.Contains(node.Spec.Taints, taint{"node.kubernetes.io/unreachable", "NoSchedule"}) {
+			err = fmt.Errorf("its taints are %v", node.Spec.Taints)
+		}
+		return err
+	})
+}
+
 func wantAPIEndpoints(c *harness.Cluster, servers ...*harness.Host) {
 	var want []string
 	for _, server := range servers {
@@ -122,18 +136,15 @@ func outliveFirstServer(t *testing.T, c *harness.Cluster) {
 		newcomer.WantJoined()
 	}
 	c.WantAnswer(pod.Name(), c.From(c.WantPodRuns(s2)), pod.URL())
-	c.Eventually("Kubernetes gives up on s1", func() error {
-		dead, err := readinessOf(c, "s1")
-		if err == nil && dead.Status == "True" {
-			err = fmt.Errorf("it is %+v", dead)
-		}
-		return err
-	})
+	wantGivenUp(c, s1)
 	// By now the lease of any node that had depended on s1 would have run out too.
 	for name, was := range before {
 		if now, err := readinessOf(c, name); err != nil || now != was {
 			t.Errorf("%s was %+v, and is %+v: %v", name, was, now, err)
 		}
+	}
+	for _, survivor := range []*harness.Host{a1, s2, s3} {
+		c.RunPod(survivor, image.Pod{Name: "on-" + survivor.Name, ScheduledOn: survivor.Name})
 	}
 	c.Must(c.Call(http.MethodPost, "/api/v1/namespaces/default/pods", image.Pod{Name: "scheduled"}.Manifest(), nil))
 	c.Kubectl("wait", "--for=condition=Ready", "pod/scheduled", "--timeout=100s")

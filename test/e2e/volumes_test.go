@@ -38,11 +38,12 @@ func makeClaim(c *harness.Cluster, name string, spec image.Object) {
 // startClaimUser has the scheduler place a pod that is named after its claim, and does not run as root.
 // With no host, only the volume says where.
 func startClaimUser(c *harness.Cluster, claim string, on *harness.Host) {
-	pod := image.Pod{Name: claim}.Manifest()
-	spec := pod["spec"].(image.Object)
+	user := image.Pod{Name: claim}
 	if on != nil {
-		spec["nodeSelector"] = image.Object{"kubernetes.io/hostname": on.Name}
+		user.ScheduledOn = on.Name
 	}
+	pod := user.Manifest()
+	spec := pod["spec"].(image.Object)
 	spec["securityContext"] = image.Object{"runAsUser": 1234, "runAsGroup": 1234}
 	spec["volumes"] = []image.Object{{"name": "data", "persistentVolumeClaim": image.Object{"claimName": claim}}}
 	spec["containers"].([]image.Object)[0]["volumeMounts"] = []image.Object{{"name": "data", "mountPath": "/data"}}

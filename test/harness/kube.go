@@ -93,7 +93,7 @@ func (c *Cluster) Pods(app string) ([]Pod, error) {
 // RunPod starts the workload on the host, and waits until it runs.
 func (c *Cluster) RunPod(on *Host, spec image.Pod) Pod {
 	c.t.Helper()
-	if spec.Node == "" {
+	if spec.Node == "" && spec.ScheduledOn == "" {
 		spec.Node = on.NodeName()
 	}
 	// A new cluster refuses pods until their service account exists.

@@ -16,6 +16,12 @@ func (c *Cluster) keepLogsIfFailed(t *testing.T) {
 		return
 	}
 	dir := filepath.Join(inRepository("build/test-logs"), filepath.Clean("/"+t.Name()))
+	// First, since a long report is often cut short.
+	if trouble, err := c.podTrouble(); err != nil {
+		t.Logf("ask Kubernetes about its pods: %v", err)
+	} else if len(trouble) > 0 {
+		t.Logf("Kubernetes says:\n%s", strings.Join(trouble, "\n"))
+	}
 	for _, h := range c.hosts {
 		log, err := os.ReadFile(h.supervisor().LogPath())
 		if errors.Is(err, fs.ErrNotExist) {

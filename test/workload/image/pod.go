@@ -7,8 +7,10 @@ type Object = map[string]any
 type Pod struct {
 	Name string
 	// Node bypasses the scheduler.
-	Node  string
-	Image string
+	Node string
+	// ScheduledOn is the only node that the scheduler may choose.
+	ScheduledOn string
+	Image       string
 	// Args default to "serve".
 	Args []string
 	// HostPort publishes the port of "serve" on the node.
@@ -28,6 +30,9 @@ func (p Pod) Manifest() Object {
 		"ports": []Object{{"containerPort": 8080, "hostPort": p.HostPort}},
 	}
 	spec := Object{"nodeName": p.Node, "serviceAccountName": p.ServiceAccount, "terminationGracePeriodSeconds": 1, "containers": []Object{container}}
+	if p.ScheduledOn != "" {
+		spec["nodeSelector"] = Object{"kubernetes.io/hostname": p.ScheduledOn}
+	}
 	if p.Secret != "" {
 		container["volumeMounts"] = []Object{{"name": "secret", "mountPath": "/secret"}}
 		spec["volumes"] = []Object{{"name": "secret", "secret": Object{"secretName": p.Secret}}}
