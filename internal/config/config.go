@@ -19,6 +19,9 @@ const DefaultFile = "/etc/muster/config.yaml"
 // DefaultRegistries is read if it exists.
 const DefaultRegistries = "/etc/muster/registries.yaml"
 
+// None is the value that empties a setting which would otherwise be remembered.
+const None = "none"
+
 // Scope is the kind of command that reads the settings.
 type Scope int
 
@@ -93,6 +96,8 @@ type Config struct {
 
 	FlannelBackend    string
 	FlannelExternalIP bool
+	// RoutedNetworks may send packets straight to pods and ClusterIPs.
+	RoutedNetworks []netip.Prefix
 	// Disable and Enable name add-ons and manifests. Switches has them with the rest of their kind.
 	Disable, Enable                                               []string
 	DisableNetworkPolicy, DisableHelmController, DisableKubeProxy bool

@@ -91,6 +91,19 @@ func parseRange(text string) (netip.Prefix, error) {
 	return prefix, nil
 }
 
+// addRoutedNetwork takes any range, since 0.0.0.0/0 is how to say "everyone".
+func addRoutedNetwork(c *Config, text string) error {
+	if strings.EqualFold(text, None) {
+		return nil
+	}
+	return collect(func(text string) (netip.Prefix, error) {
+		if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Bits() == 0 {
+			return prefix.Masked(), nil
+		}
+		return parseRange(text)
+	}, func(c *Config) *[]netip.Prefix { return &c.RoutedNetworks })(c, text)
+}
+
 func parseDomain(text string) (string, error) {
 	name := strings.ToLower(strings.TrimSuffix(text, "."))
 	// address.Parse adds the limit on each part, and refuses what looks like an IPv4 address.

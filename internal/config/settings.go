@@ -236,6 +236,11 @@ var nodeSettings = []*setting{
 	},
 	serverToggle("flannel-external-ip", "run the overlay between the nodes' external addresses", func(c *Config) *bool { return &c.FlannelExternalIP }),
 	{
+		key: "routed-networks", placeholder: "CIDR", shape: group, serverOnly: true,
+		help:  "let these networks send packets straight to pods and ClusterIPs, by a route of their own; none for no network",
+		apply: addRoutedNetwork,
+	},
+	{
 		key: "disable", placeholder: "NAME", shape: list, serverOnly: true,
 		help:  "turn off coredns, servicelb, local-storage, metrics-server, traefik, or a manifest",
 		apply: collect(parseAddon, func(c *Config) *[]string { return &c.Disable }),

@@ -53,7 +53,7 @@ An error makes a command exit non-zero, and a warning does not. The severity and
 ones; a finding often has a fix that is exact for its case. While an error stands, the symptoms that it hides are
 not shown.
 
-This page is made from 'internal/finding/catalog.go' by 'go test ./internal/finding -update'.
+This page is made from the catalog in 'internal/finding' by 'go test ./internal/finding -update'.
 `
 
 func page() string {

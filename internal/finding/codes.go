@@ -51,6 +51,7 @@ const (
 	AlreadyRunning     Code = "already-running"
 	NotRunning         Code = "not-running"
 	DiskFull           Code = "disk-full"
+	DataMissing        Code = "data-missing"
 	DiskSlow           Code = "disk-slow"
 	ComponentFailing   Code = "component-failing"
 	ImageUnreadable    Code = "image-unreadable"
@@ -75,6 +76,7 @@ const (
 	RecoveryKeyUnsaved Code = "recovery-key-unsaved"
 
 	ManifestInvalid    Code = "manifest-invalid"
+	ObjectKept         Code = "object-kept"
 	ChartFailed        Code = "chart-failed"
 	VolumeMissing      Code = "volume-missing"
 	OverlayUnencrypted Code = "overlay-unencrypted"

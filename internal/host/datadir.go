@@ -4,10 +4,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"muster/internal/finding"
+	"muster/internal/state"
 )
 
 const (
@@ -40,7 +40,7 @@ func checkDataDir(dir string) []*finding.Finding {
 			WithFix("repair that file system, or choose another --data-dir")}
 	}
 	return judgeDisk(dir, disk{
-		mount:       mountOf(existing),
+		mount:       state.MountOf(existing),
 		readOnly:    stat.Flags&unix.ST_RDONLY != 0,
 		noExec:      stat.Flags&unix.ST_NOEXEC != 0,
 		totalBytes:  stat.Blocks * uint64(stat.Frsize),
@@ -85,22 +85,6 @@ func nearestExisting(dir string) string {
 		}
 	}
 	return dir
-}
-
-// mountOf returns the mount point that holds path, or path itself if the mount
-// table cannot be read.
-func mountOf(path string) string {
-	mounts, err := mountinfo.GetMounts(nil)
-	if err != nil {
-		return path
-	}
-	longest := "/"
-	for _, m := range mounts {
-		if (m.Mountpoint == path || isBelow(path, m.Mountpoint)) && len(m.Mountpoint) > len(longest) {
-			longest = m.Mountpoint
-		}
-	}
-	return longest
 }
 
 // isBelow reports whether path is strictly inside dir. Both must be clean.

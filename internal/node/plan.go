@@ -184,6 +184,9 @@ func clusterSettingsIn(cfg *config.Config) roster.Settings {
 	if cfg.Given("flannel-external-ip") {
 		settings.FlannelExternalIP = &cfg.FlannelExternalIP
 	}
+	if cfg.Given("routed-networks") {
+		settings.RoutedNetworks = append([]netip.Prefix{}, cfg.RoutedNetworks...)
+	}
 	settings.Disabled, settings.Enabled = cfg.Switches()
 	settings.LocalStoragePath = cfg.LocalStoragePath
 	return settings

@@ -103,6 +103,7 @@ func settingsInForce(cfg *config.Config) []config.Shown {
 		"cluster-cidr": cluster.ClusterCIDRs, "service-cidr": cluster.ServiceCIDRs, "cluster-dns": cluster.ClusterDNS, "cluster-domain": cluster.ClusterDomain,
 		"tls-san": cluster.TLSSANs, "name-reuse": cluster.NameReuse, "cert-lifetime": cluster.CertLifetime, "flannel-backend": cluster.Backend(),
 		"flannel-external-ip": cluster.OverlayIsExternal(), "disable": cluster.Disabled, "enable": cluster.Enabled, "default-local-storage-path": cluster.LocalStoragePath,
+		"routed-networks": cluster.RoutedNetworks,
 	})
 	return shown
 }

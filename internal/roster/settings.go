@@ -31,6 +31,9 @@ type Settings struct {
 	// FlannelBackend is empty for the default: read it by Backend.
 	FlannelBackend    string `json:"flannelBackend,omitempty"`
 	FlannelExternalIP *bool  `json:"flannelExternalIP,omitempty"`
+	// RoutedNetworks are those outside the cluster that may send packets straight to pods and ClusterIPs.
+	// In what a user gave, nil says nothing and an empty list says none.
+	RoutedNetworks []netip.Prefix `json:"routedNetworks,omitzero"`
 	// Disabled and Enabled name the add-ons and manifests that were switched: read them by Runs.
 	Disabled         []string `json:"disabled,omitempty"`
 	Enabled          []string `json:"enabled,omitempty"`

@@ -57,6 +57,9 @@ func (s Settings) Adjusted(given Settings) Settings {
 	}
 	s.NameReuse, s.CertLifetime = cmp.Or(given.NameReuse, s.NameReuse), cmp.Or(given.CertLifetime, s.CertLifetime)
 	s.FlannelExternalIP, s.LocalStoragePath = cmp.Or(given.FlannelExternalIP, s.FlannelExternalIP), cmp.Or(given.LocalStoragePath, s.LocalStoragePath)
+	if given.RoutedNetworks != nil {
+		s.RoutedNetworks = given.RoutedNetworks
+	}
 	s.TLSSANs = union(s.TLSSANs, given.TLSSANs, nil)
 	s.Disabled, s.Enabled = union(s.Disabled, given.Disabled, given.Enabled), union(s.Enabled, given.Enabled, given.Disabled)
 	return s

@@ -9,6 +9,7 @@ const (
 	DefaultDataDir  = "/var/lib/muster"
 	DefaultRunDir   = "/run/muster"
 	AdminKubeconfig = "/etc/muster/kubeconfig"
+	HomesFile       = "/etc/muster/homes.json"
 	KubeletDir      = "/var/lib/kubelet"
 )
 
@@ -17,10 +18,14 @@ const (
 type Paths struct {
 	Data string
 	Run  string
+	// Homes is the file that lists where this machine has data. If it is empty, no list is kept.
+	Homes string
 }
 
 // NewPaths returns the paths of a node whose data directory is dataDir.
-func NewPaths(dataDir string) Paths { return Paths{Data: dataDir, Run: DefaultRunDir} }
+func NewPaths(dataDir string) Paths {
+	return Paths{Data: dataDir, Run: DefaultRunDir, Homes: HomesFile}
+}
 
 // InData returns a path under the data directory.
 func (p Paths) InData(parts ...string) string { return filepath.Join(p.Data, filepath.Join(parts...)) }

@@ -1,0 +1,34 @@
+package finding
+
+// fleetCatalog declares what concerns many hosts at once, and the rest.
+var fleetCatalog = []Declaration{
+	{
+		Code: RoleAwaited, Kind: "Fleet", Severity: Warning,
+		Meaning: "The cluster's roles are split over machines, and no member has one of them yet.",
+		Fix:     "join a machine that has the role",
+	},
+	{
+		Code: FirewallClosed, Kind: "Fleet", Severity: Warning,
+		Meaning: "This machine's firewall drops packets by default, and none of its rules names a port or a range that the node needs.",
+		Fix:     "add the rules that the finding lists",
+	},
+	{
+		Code: SSHFailed, Kind: "Fleet", Severity: Error,
+		Meaning: "A host of the cluster's file cannot be reached over SSH, is not the machine that it was, or does not give root.",
+		Fix:     "see that ssh logs in there with no question asked, as root or as a user whose sudo needs no password",
+	},
+	{
+		Code: UpgradeFailed, Kind: "Fleet", Severity: Error,
+		Meaning: "A node could not be drained, or did not come back healthy on a new binary or new settings. It has what it had before, and later nodes were left alone.",
+		Fix:     "mend the cause that the finding gives, and apply again",
+	},
+	{
+		Code: ProtocolError, Kind: "Other", Severity: Error,
+		Meaning: "The other end sent a message that is too large, out of order or not well formed.",
+		Fix:     "check that both ends run an unmodified Muster",
+	},
+	{
+		Code: Unknown, Kind: "Other", Severity: Error,
+		Meaning: "Something failed in a way that Muster has no diagnosis for. The summary is the raw error.",
+	},
+}

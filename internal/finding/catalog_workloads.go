@@ -1,0 +1,40 @@
+package finding
+
+// workloadsCatalog declares what concerns the things that users run.
+var workloadsCatalog = []Declaration{
+	{
+		Code: ManifestInvalid, Kind: "Workloads", Severity: Warning,
+		Meaning: "A file in the manifests folder cannot be read, or Kubernetes refuses one of its objects. Other files still apply, and nothing of this one is pruned.",
+		Fix:     "correct the file; it is applied when it changes",
+	},
+	{
+		Code: ObjectKept, Kind: "Workloads", Severity: Warning,
+		Meaning: "An object that holds data has left its manifest. Muster never deletes such an object by pruning.",
+		Fix:     "put it back in the manifest, or delete it by hand",
+	},
+	{
+		Code: ChartFailed, Kind: "Workloads", Severity: Warning,
+		Meaning: "A HelmChart cannot be fetched, rendered, installed or removed. Other charts are unaffected.",
+		Fix:     "correct the HelmChart or its repository; it is tried again by itself",
+	},
+	{
+		Code: VolumeMissing, Kind: "Workloads", Severity: Warning,
+		Meaning: "The directory of a local-path volume is gone from its node, as after a reimage. Its pods do not start, and it is never made again empty.",
+		Fix:     "put the directory back from a backup, or delete the claim to start afresh",
+	},
+	{
+		Code: OverlayUnencrypted, Kind: "Workloads", Severity: Warning,
+		Meaning: "VXLAN runs between public addresses, so anyone on the path can read and forge pods' traffic.",
+		Fix:     "create the cluster with --flannel-backend wireguard-native, or put the nodes on a private network",
+	},
+	{
+		Code: CNIMissing, Kind: "Workloads", Severity: Warning,
+		Meaning: "The cluster has no pod network of its own, and no other CNI has been installed on this node yet. Until then the Node is not Ready, and only pods on the host's network run.",
+		Fix:     "install a CNI that puts its configuration in /etc/cni/net.d and its plugins in /opt/cni/bin",
+	},
+	{
+		Code: DNSCustomInvalid, Kind: "Workloads", Severity: Warning,
+		Meaning: "An entry of the coredns-custom ConfigMap is not well formed, or asks for something that cluster DNS does not allow. It is left out, and the other entries apply.",
+		Fix:     "correct that entry of the ConfigMap coredns-custom, in kube-system",
+	},
+}
