@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"errors"
 	"net/http"
+	"strings"
 	"testing"
 
 	"muster/internal/finding"
@@ -22,6 +24,9 @@ func TestCharts(t *testing.T) {
 		{name: "from a private registry", tell: chartComesFromARegistry},
 		{name: "a manifest waits for a chart's CRD", tell: manifestWaitsForAChart},
 		{name: "bad objects are findings", tell: badChartsAreFindings},
+		{name: "a release that was installed by hand is left alone", tell: releaseByHandIsLeftAlone},
+		{name: "an upgrade deletes no claim", tell: upgradeSparesClaims, fixes: finding.ObjectKept},
+		{name: "failurePolicy and backOffLimit work", tell: failurePoliciesWork},
 		{name: "kill -9 in mid-install heals, and upgrades nothing else", tell: interruptedInstallHeals},
 		{name: "the controller can be turned off", tell: helmControllerTurnsOff},
 	})
@@ -122,6 +127,89 @@ func badChartsAreFindings(t *testing.T, c *harness.Cluster) {
 	for _, f := range findings {
 		s1.WantCleared(f)
 	}
+}
+
+func releaseRecords(c *harness.Cluster, release string) string {
+	return c.Kubectl("get", "secrets", "-l", "owner=helm,name="+release, "-o", "jsonpath={.items[*].metadata.labels.status}")
+}
+
+func releaseByHandIsLeftAlone(t *testing.T, c *harness.Cluster) {
+	s1, greeter := c.On("s1"), chart.Greeter("1.0.0").Content()
+	// Without its HelmChart and Muster's labels, a release is just what the helm command leaves.
+	c.Apply(helmManifest("HelmChart", "mine", chartSpec{"chartContent": greeter, "valuesContent": "greeting: by-hand"}))
+	wantChartDeployed(c, "mine")
+	c.Kubectl("label", "secret", "sh.helm.release.v1.mine.v1", "muster-helmchart-namespace-", "muster-helmchart-digest-")
+	c.Kubectl("delete", "helmchart", "mine")
+
+	c.Apply(helmManifest("HelmChart", "mine", chartSpec{"chartContent": greeter}))
+	refusal := s1.WantFinding(finding.ChartFailed, "default/mine", "takeOwnership")
+	c.Kubectl("delete", "helmchart", "mine")
+	s1.WantCleared(refusal)
+	wantGreeting(c, "mine", "by-hand")
+	testkit.Equal(t, releaseRecords(c, "mine"), "deployed")
+
+	c.Apply(helmManifest("HelmChart", "mine", chartSpec{"chartContent": greeter, "takeOwnership": true}))
+	testkit.Equal(t, wantChartDeployed(c, "mine"), 2)
+	wantGreeting(c, "mine", "hello")
+	c.Kubectl("delete", "helmchart", "mine")
+	wantNoObjectAt(c, greetingPath("mine"))
+}
+
+func upgradeSparesClaims(t *testing.T, c *harness.Cluster) {
+	s1, store := c.On("s1"), chart.Greeter("1.0.0")
+	store.Templates["data.yaml"] = "{{ if .Values.persist }}\n" + claimManifest("store", "") + "---\n" + greetingManifest("of-store", "hello") + "{{ end }}"
+	persist := func(on bool) {
+		c.Apply(helmManifest("HelmChart", "store", chartSpec{"chartContent": store.Content(), "set": chartSpec{"persist": on}}))
+		wantChartDeployed(c, "store")
+	}
+	claim := func() string {
+		return c.Kubectl("get", "pvc", "store", "-o", "jsonpath={.metadata.uid}{.metadata.deletionTimestamp}")
+	}
+	persist(true)
+	before := claim()
+	persist(false)
+	wantNoObjectAt(c, greetingPath("of-store"))
+	testkit.Equal(t, claim(), before)
+	kept := s1.WantFinding(finding.ObjectKept, "the HelmChart default/store", "PersistentVolumeClaim default/store")
+	persist(true)
+	s1.WantCleared(kept)
+	testkit.Equal(t, claim(), before)
+	persist(false)
+	s1.WantFixWorks(s1.WantFinding(finding.ObjectKept, "default/store"), harness.Fix{})
+}
+
+func failurePoliciesWork(t *testing.T, c *harness.Cluster) {
+	s1 := c.On("s1")
+	// Kubernetes refuses every upgrade of this one.
+	frozen := chart.Greeter("1.0.0")
+	frozen.Templates["greeting.yaml"] += "immutable: true\n"
+	stateful := chart.Greeter("1.0.0")
+	stateful.Templates["greeting.yaml"], stateful.Templates["data.yaml"] = frozen.Templates["greeting.yaml"], claimManifest("stateful", "")
+	specs := map[string]chartSpec{
+		"aborts":     {"chartContent": frozen.Content(), "failurePolicy": "abort"},
+		"limited":    {"chartContent": frozen.Content(), "backOffLimit": 1},
+		"reinstalls": {"chartContent": frozen.Content(), "failurePolicy": "reinstall"},
+		"stateful":   {"chartContent": stateful.Content(), "failurePolicy": "reinstall"},
+	}
+	for name, spec := range specs {
+		c.Apply(helmManifest("HelmChart", name, spec))
+		wantChartDeployed(c, name)
+		spec["valuesContent"] = "greeting: again"
+		c.Apply(helmManifest("HelmChart", name, spec))
+	}
+	s1.WantFinding(finding.ChartFailed, "default/aborts", "failurePolicy is abort", "immutable")
+	s1.WantFinding(finding.ChartFailed, "default/limited", "backOffLimit is reached")
+	s1.WantFinding(finding.ChartFailed, "default/stateful", "not reinstalled", "PersistentVolumeClaim")
+	wantGreeting(c, "reinstalls", "again")
+	c.Eventually("a chart without a limit has failed more often", func() error {
+		if records := releaseRecords(c, "stateful"); strings.Count(records, "failed") < 4 {
+			return errors.New("its revisions are " + records)
+		}
+		return nil
+	})
+	wantGreeting(c, "stateful", "hello")
+	testkit.Equal(t, []string{releaseRecords(c, "aborts"), releaseRecords(c, "limited")}, []string{"deployed failed", "deployed failed failed"})
+	c.Kubectl("delete", "helmchart", "aborts", "limited", "reinstalls", "stateful")
 }
 
 func interruptedInstallHeals(t *testing.T, c *harness.Cluster) {

@@ -82,17 +82,19 @@ func TestManifestsOnThreeServers(t *testing.T) {
 		s1.WantCleared(stalled)
 	})
 
-	c.Run("a disabled file's objects are removed, and come back", func(t *testing.T, c *harness.Cluster) {
+	c.Run("a disabled file's objects are removed but for its charts, and come back", func(t *testing.T, c *harness.Cluster) {
 		s3 := c.On("s3")
 		s3.Stop()
 		s3.Start("server", harness.NoPods, "--disable", "app")
 		wantNoObjectAt(c, greetingPath("app"))
-		wantNoObjectAt(c, greetingPath("inline"))
+		kept := s3.WantFinding(finding.ObjectKept, "app.yaml", "HelmChart default/inline")
+		wantGreeting(c, "inline", "hello")
 		wantGreeting(c, "of-leader", "one")
 		c.WantVoters(servers...)
 		s3.Stop()
 		s3.Start("server", harness.NoPods, "--enable", "app")
 		wantGreeting(c, "app", "two")
 		testkit.Equal(t, wantChartDeployed(c, "inline"), 1)
+		s3.WantCleared(kept)
 	})
 }

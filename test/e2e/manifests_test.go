@@ -75,6 +75,7 @@ func TestManifestsAndCharts(t *testing.T) {
 	tellAll(c, []story{
 		{name: "namespaces and CRDs come first", tell: definitionsComeFirst},
 		{name: "what a file drops is pruned, and nothing else", tell: droppedObjectsArePruned},
+		{name: "pruning deletes nothing that holds data", tell: pruningSparesData, fixes: finding.ObjectKept},
 		{name: "a broken file harms nothing", tell: brokenManifestsHarmNothing},
 		{name: "a chart is installed, upgraded and uninstalled", tell: chartLivesAndGoes},
 	})
@@ -120,6 +121,35 @@ func droppedObjectsArePruned(t *testing.T, c *harness.Cluster) {
 	wantGreeting(c, "older", "one")
 	wantGreeting(c, "orphan", "hello")
 	testkit.Equal(t, wantGreeting(c, "moves", "two").Metadata.UID, before.Metadata.UID)
+}
+
+// claimManifest takes further metadata, such as ", namespace: shop".
+func claimManifest(name, metadata string) string {
+	return fmt.Sprintf("apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {name: %s%s}\nspec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}\n", name, metadata)
+}
+
+func pruningSparesData(t *testing.T, c *harness.Cluster) {
+	s1 := c.On("s1")
+	const volume = "apiVersion: v1\nkind: PersistentVolume\nmetadata: {name: archive}\nspec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, hostPath: {path: /srv/archive}}\n"
+	dropManifest(s1, "data.yaml", "apiVersion: v1\nkind: Namespace\nmetadata: {name: vault}\n", claimManifest("data", ", namespace: vault"), volume,
+		strings.NewReplacer("widget", "gadget", "Widget", "Gadget").Replace(widgetDefinition), claimManifest("wanted", ", annotations: {muster/keep: 'true'}"),
+		greetingManifest("owner", "hello"), greetingManifest("replaced", "hello"), greetingManifest("plain", "hello"))
+	wantGreeting(c, "plain", "hello")
+	owner := wantGreeting(c, "owner", "hello").Metadata.UID
+	c.Apply(claimManifest("owned", ", ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: owner, uid: "+owner+"}]"))
+	c.Kubectl("delete", "configmap", "replaced")
+	c.Apply(greetingManifest("replaced", "by-hand"))
+
+	dropManifest(s1, "data.yaml", "# wip\n")
+	wantNoObjectAt(c, greetingPath("plain"))
+	kept := s1.WantFinding(finding.ObjectKept, "data.yaml", "5 objects",
+		"Namespace vault", "PersistentVolumeClaim vault/data", "PersistentVolume archive", "gadgets.example.test", "ConfigMap default/owner")
+	wantGreeting(c, "replaced", "by-hand")
+	testkit.Equal(t, c.Kubectl("get", "pvc", "-A", "-o", "jsonpath={.items[*].metadata.name}{.items[*].metadata.deletionTimestamp}"), "owned wanted data")
+
+	s1.WantFixWorks(kept, harness.Fix{})
+	wantNoObjectAt(c, "/api/v1/namespaces/vault")
+	wantObjectAt(c, "/api/v1/namespaces/default/persistentvolumeclaims/wanted")
 }
 
 func brokenManifestsHarmNothing(t *testing.T, c *harness.Cluster) {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/addon/kept"
 	"muster/internal/testkit"
 )
 
@@ -38,9 +39,11 @@ func TestUnusableSpecsSayWhy(t *testing.T) {
 		`"chart": "file://host/app.tgz"`:         "cannot be a file",
 		`"chart": "app", "repo": "file:///repo"`: "spec.repo must",
 		`"chart": "https://%{KUBERNETES_API}%/static/charts/app.tgz"`: "chartContent",
-		`"chartContent": "???"`:                     "base64",
-		`"chartContent": "YWJj", "timeout": "300"`:  "spec.timeout",
-		`"chartContent": "YWJj", "timeout": "100h"`: "spec.timeout",
+		`"chartContent": "YWJj", "helmVersion": "v2"`:                 "spec.helmVersion",
+		`"chartContent": "YWJj", "backOffLimit": -1`:                  "spec.backOffLimit",
+		`"chartContent": "???"`:                                       "base64",
+		`"chartContent": "YWJj", "timeout": "300"`:                    "spec.timeout",
+		`"chartContent": "YWJj", "timeout": "100h"`:                   "spec.timeout",
 	} {
 		h := chartWith(spec)
 		testkit.Contains(t, testkit.Err(requestFor(h)).Error(), want)
@@ -86,4 +89,22 @@ func TestFailureNamesFileAndLine(t *testing.T) {
 	} {
 		testkit.Equal(t, failure(chartWith(""), "fails", cause).Evidence[0].Value, want)
 	}
+}
+
+func TestFailurePolicy(t *testing.T) {
+	for given, want := range map[[2]string]string{{}: "retry", {" Abort\r\n", ""}: "abort", {"abort", "reinstall"}: "reinstall", {"ignore", ""}: ""} {
+		got, err := failurePolicy(values{FailurePolicy: given[0]}, values{FailurePolicy: given[1]})
+		testkit.Equal(t, []any{got, err == nil}, []any{want, want != ""})
+	}
+}
+
+func TestBackOffLimitCountsRetries(t *testing.T) {
+	limited, leaving := chartWith(`"backOffLimit": 1`), chartWith(`"backOffLimit": 0`)
+	leaving.Metadata.DeletionTimestamp = &leaving.Metadata.CreationTimestamp
+	testkit.Equal(t, []bool{limited.givesUp(1), limited.givesUp(2), leaving.givesUp(9), chartWith("").givesUp(9)}, []bool{false, true, false, false})
+}
+
+func TestAnObjectIsKeptUntilTheReleaseHasItAgain(t *testing.T) {
+	a, b, c := kept.Object{Name: "a"}, kept.Object{Name: "b"}, kept.Object{Name: "c"}
+	testkit.Equal(t, keptAfter([]kept.Object{a, b}, reply{Spared: []kept.Object{b, c}, Held: []kept.Object{a}}), []kept.Object{b, c})
 }

@@ -30,6 +30,8 @@ const (
 	mostActions  = 3
 	firstRetry   = 2 * time.Second
 	longestRetry = 5 * time.Minute
+	// keptInterval is how soon the deletion of a spared object is noticed.
+	keptInterval = 15 * time.Second
 )
 
 // Controller serves all HelmCharts. Only one in a cluster may run at a time.
@@ -53,8 +55,10 @@ type work struct {
 	// tried stands for the last request, credentials included. A different one starts without a pause.
 	tried   string
 	failure string
-	pause   time.Duration
-	retryAt time.Time
+	// failures counts the actions that have failed for that request.
+	failures int
+	pause    time.Duration
+	retryAt  time.Time
 }
 
 // action is one run of Helm. Its reply may be read once it is done.
@@ -91,6 +95,7 @@ func (c *Controller) Forget() {
 func (c *Controller) drop(uid types.UID) {
 	c.work[uid].interrupt()
 	c.Board.Set(slot(uid), nil)
+	c.Board.Set(keptSlot(uid), nil)
 	delete(c.work, uid)
 }
 
@@ -166,11 +171,15 @@ func (c *Controller) Sync(ctx context.Context) (due time.Time, err error) {
 			}
 		}
 		w := c.work[h.Metadata.UID]
-		if stepErr := c.step(ctx, h, override, w); stepErr != nil {
+		if stepErr := errors.Join(c.step(ctx, h, override, w), c.reportKept(ctx, h)); stepErr != nil {
 			err = errors.Join(err, fmt.Errorf("HelmChart %s: %w", h, stepErr))
 		}
-		if time.Now().Before(w.retryAt) && (due.IsZero() || w.retryAt.Before(due)) {
-			due = w.retryAt
+		next := w.retryAt
+		if soon := time.Now().Add(keptInterval); len(h.Status.Kept) > 0 && (next.After(soon) || next.Before(time.Now())) {
+			next = soon
+		}
+		if time.Now().Before(next) && (due.IsZero() || next.Before(due)) {
+			due = next
 		}
 	}
 	return due, err
@@ -210,11 +219,11 @@ func (c *Controller) step(ctx context.Context, h *helmChart, override values, w 
 		c.Board.Set(slot(h.Metadata.UID), nil)
 		return c.show(ctx, h, h.Status, deployed, "")
 	}
-	if tried := hash(r, fmt.Sprint(err)); tried != w.tried {
+	if tried := hash(r, h.Spec.BackOffLimit, fmt.Sprint(err)); tried != w.tried {
 		*w = work{tried: tried}
 	}
 	switch {
-	case time.Now().Before(w.retryAt):
+	case time.Now().Before(w.retryAt), h.givesUp(w.failures):
 		return nil
 	case err != nil:
 		return c.fail(ctx, h, w, h.Status, "is not usable", err.Error())
@@ -231,6 +240,9 @@ func (c *Controller) step(ctx context.Context, h *helmChart, override values, w 
 func (c *Controller) prepare(ctx context.Context, h *helmChart, override values) (request, error) {
 	r, err := requestFor(h)
 	if err != nil || r.Uninstall {
+		return r, err
+	}
+	if r.FailurePolicy, err = failurePolicy(h.Spec.values, override); err != nil {
 		return r, err
 	}
 	named := references{c.Client.Raw(), h.Metadata.Namespace}
@@ -280,8 +292,18 @@ func (c *Controller) conclude(ctx context.Context, h *helmChart, w *work) error 
 	if w.action.uninstall {
 		done = participles["uninstall"]
 	}
-	if answer.Error != "" {
-		return c.fail(ctx, h, w, status{Revision: h.Status.Revision, Version: h.Status.Version}, "cannot be "+done, answer.Error)
+	if err := c.setKept(ctx, h, keptAfter(h.Status.Kept, answer)); err != nil {
+		return err
+	}
+	if cause := answer.Error; cause != "" {
+		if h.givesUp(w.failures + 1) {
+			cause = "backOffLimit is reached, so it is not tried again until it changes: " + cause
+		}
+		err := c.fail(ctx, h, w, status{Revision: h.Status.Revision, Version: h.Status.Version}, "cannot be "+done, cause)
+		if err == nil {
+			w.failures++
+		}
+		return err
 	}
 	var err error
 	message := done

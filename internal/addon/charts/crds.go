@@ -33,14 +33,14 @@ func define(ctx context.Context, client *kube.Client) error {
 		return object{"type": "object", "description": description, "x-kubernetes-preserve-unknown-fields": true}
 	}
 	named := func(description string) object { return fields(description, object{"name": text("")}) }
-	const ignored = "Accepted for files written for k3s, and without effect."
+	const podless = "For the pod in which k3s runs Helm. Muster needs no such pod."
 
 	values := func(more object) object {
 		more["valuesContent"], more["values"] = text("Values, as YAML."), free("Values, which override valuesContent.")
 		more["valuesSecrets"] = object{"type": "array", "description": "Secrets in this namespace whose keys hold more values.", "items": fields("", object{
 			"name": text(""), "keys": object{"type": "array", "items": text("")}, "ignoreUpdates": toggle("A change to the Secret causes no upgrade."),
 		})}
-		more["failurePolicy"] = text(ignored)
+		more["failurePolicy"] = text("What follows a failed revision: retry, the default; abort; or reinstall, if the release can hold no data.")
 		return fields("", more)
 	}
 	chart := definition("HelmChart", object{
@@ -53,7 +53,7 @@ func define(ctx context.Context, client *kube.Client) error {
 			"createNamespace":       toggle("Make targetNamespace if it is missing."),
 			"set":                   free("Single values by their path, which override all others."),
 			"timeout":               text("How long a hook may take, such as 300s."),
-			"takeOwnership":         toggle("Take over objects that exist already."),
+			"takeOwnership":         toggle("Take over a release, and objects, that exist already."),
 			"repoCA":                text("Further authorities to trust, in PEM."),
 			"repoCAConfigMap":       named("A ConfigMap whose values are further authorities."),
 			"authSecret":            named("A Secret with the keys username and password."),
@@ -61,9 +61,10 @@ func define(ctx context.Context, client *kube.Client) error {
 			"dockerRegistrySecret":  named("A Secret with the key .dockerconfigjson, for an OCI registry."),
 			"insecureSkipTLSVerify": toggle("Do not verify the repository's certificate."),
 			"plainHTTP":             toggle("Reach an OCI registry without TLS."),
+			"backOffLimit":          number("How often a failure is tried again. The default is without end."),
+			"helmVersion":           text("v3 or v4, whose charts and releases are the same."),
 
-			"bootstrap": toggle(ignored), "backOffLimit": number(ignored), "helmVersion": text(ignored), "jobImage": text(ignored),
-			"podSecurityContext": free(ignored), "securityContext": free(ignored),
+			"bootstrap": toggle(podless), "jobImage": text(podless), "podSecurityContext": free(podless), "securityContext": free(podless),
 		}),
 		"status": free("The release's revision and version, and the condition Ready."),
 	}, object{"subresources": object{"status": object{}}, "additionalPrinterColumns": []object{

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"muster/internal/addon/kept"
 	"muster/internal/payload"
 )
 
@@ -59,6 +60,7 @@ func (h Helm) exchange(ctx context.Context, r request, answer *reply) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(r.Scratch) }()
+	r.Keep = kept.Kinds
 	input, err := json.Marshal(r)
 	if err != nil {
 		return err

@@ -9,10 +9,13 @@ import (
 	"fmt"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"muster/internal/addon/kept"
 )
 
 const (
@@ -43,6 +46,7 @@ type values struct {
 		Keys          []string
 		IgnoreUpdates bool
 	}
+	FailurePolicy string
 }
 
 type spec struct {
@@ -51,6 +55,8 @@ type spec struct {
 	TargetNamespace, Timeout           string
 	CreateNamespace, TakeOwnership     bool
 	Set                                map[string]any
+	HelmVersion                        string
+	BackOffLimit                       *int
 
 	RepoCA                                                string
 	RepoCAConfigMap, AuthSecret, DockerRegistrySecret     struct{ Name string }
@@ -65,6 +71,8 @@ type request struct {
 	Owner, Digest                             string
 	Uninstall, CreateNamespace, TakeOwnership bool
 	Timeout                                   time.Duration
+	FailurePolicy                             string
+	Keep                                      []kept.Object
 
 	Source source
 	Values []valuesFile
@@ -90,10 +98,11 @@ type valuesFile struct {
 }
 
 type reply struct {
-	Action   string
-	Revision int
-	Version  string
-	Error    string
+	Action       string
+	Revision     int
+	Version      string
+	Error        string
+	Spared, Held []kept.Object
 }
 
 // requestFor returns what the object itself asks for. An uninstall needs nothing of the spec, so no mistake in it stops one.
@@ -111,11 +120,31 @@ func requestFor(h *helmChart) (r request, err error) {
 		return r, errors.New("spec.timeout must be a duration of at most 1h, such as 300s or 10m")
 	case len(r.Release) > longestName:
 		return r, fmt.Errorf("its name is the release's, which Helm limits to %d characters", longestName)
+	case !slices.Contains([]string{"", "v3", "v4"}, keyword(h.Spec.HelmVersion)):
+		return r, errors.New("spec.helmVersion must be v3 or v4, or be left out")
+	case h.Spec.BackOffLimit != nil && *h.Spec.BackOffLimit < 0:
+		return r, errors.New("spec.backOffLimit cannot be below zero")
 	}
 	r.Namespace, r.CreateNamespace = cmp.Or(strings.TrimSpace(h.Spec.TargetNamespace), r.Owner), h.Spec.CreateNamespace
 	r.TakeOwnership, r.Set = h.Spec.TakeOwnership, h.Spec.Set
 	r.Source, err = sourceOf(h.Spec)
 	return r, err
+}
+
+func keyword(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
+// failurePolicy returns that of a HelmChartConfig, or else of its HelmChart.
+func failurePolicy(own, override values) (string, error) {
+	policy := cmp.Or(keyword(override.FailurePolicy), keyword(own.FailurePolicy), "retry")
+	if !slices.Contains([]string{"retry", "abort", "reinstall"}, policy) {
+		return "", errors.New("spec.failurePolicy must be retry, abort or reinstall")
+	}
+	return policy, nil
+}
+
+// givesUp reports whether the retries that backOffLimit allows are used up. An uninstall never gives up.
+func (h *helmChart) givesUp(failures int) bool {
+	return h.Metadata.DeletionTimestamp == nil && h.Spec.BackOffLimit != nil && failures > *h.Spec.BackOffLimit
 }
 
 // sourceOf lets nothing through but inline content and addresses on the network.

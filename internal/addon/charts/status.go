@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"muster/internal/addon/kept"
 	"muster/internal/clock"
 )
 
@@ -24,6 +25,8 @@ type status struct {
 	Revision   int                `json:"revision"`
 	Version    string             `json:"version"`
 	Conditions []metav1.Condition `json:"conditions"`
+	// Kept are the objects that upgrades have spared. Only setKept changes them.
+	Kept []kept.Object `json:"kept,omitempty"`
 }
 
 // show writes the status, with the condition Ready, if that changes anything.
@@ -38,7 +41,7 @@ func (c *Controller) show(ctx context.Context, h *helmChart, next status, reason
 	if past := h.Status.Conditions; len(past) > 0 && past[0].Status == ready.Status {
 		ready.LastTransitionTime = past[0].LastTransitionTime
 	}
-	if next.Conditions = []metav1.Condition{ready}; reflect.DeepEqual(next, h.Status) {
+	if next.Conditions, next.Kept = []metav1.Condition{ready}, h.Status.Kept; reflect.DeepEqual(next, h.Status) {
 		return nil
 	}
 	return c.patch(ctx, h, object{"metadata": object{"uid": h.Metadata.UID}, "status": next}, "status")

@@ -82,41 +82,30 @@ func (a *api) resolve(ctx context.Context, o object) (item, error) {
 	return item{}, fmt.Errorf("%w in %s", errUnknownKind, o.apiVersion)
 }
 
-// exists does not count an object that is on its way out.
-func (a *api) exists(ctx context.Context, i item) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	found, err := a.Metadata().Resource(i.resource()).Namespace(i.Namespace).Get(ctx, i.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	return err == nil && found.DeletionTimestamp == nil, err
-}
-
 var errTerminating = apierrors.NewBadRequest("its predecessor is still being deleted")
 
-func (a *api) apply(ctx context.Context, i item, body []byte) error {
+func (a *api) apply(ctx context.Context, i item, body []byte) (types.UID, error) {
 	var applied struct{ Metadata metav1.ObjectMeta }
-	err := call(ctx, a.Raw().Patch(types.ApplyPatchType).AbsPath(groupPath(i.resource().GroupVersion())).
+	err := call(ctx, a.Raw().Patch(types.ApplyPatchType).AbsPath(groupPath(schema.GroupVersion{Group: i.Group, Version: i.Version})).
 		NamespaceIfScoped(i.Namespace, i.Namespace != "").Resource(i.Resource).Name(i.Name).
 		Param("fieldManager", fieldManager).Param("force", "true").Param("fieldValidation", "Strict").Body(body), &applied)
 	if err == nil && applied.Metadata.DeletionTimestamp != nil {
-		return errTerminating
+		err = errTerminating
 	}
-	return err
+	return applied.Metadata.UID, err
 }
 
-// remove deletes the object, and reports whether it was there.
-func (a *api) remove(ctx context.Context, i item) (bool, error) {
+// remove deletes the object, unless another has taken its name.
+func (a *api) remove(ctx context.Context, i item, uid types.UID) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := a.Metadata().Resource(i.resource()).Namespace(i.Namespace).Delete(ctx, i.Name, metav1.DeleteOptions{
-		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	err := i.object().In(a.Metadata()).Delete(ctx, i.Name, metav1.DeleteOptions{
+		PropagationPolicy: new(metav1.DeletePropagationBackground), Preconditions: &metav1.Preconditions{UID: &uid},
 	})
 	if apierrors.IsNotFound(err) {
-		return false, nil
+		return nil
 	}
-	return err == nil, err
+	return err
 }
 
 var (

@@ -37,8 +37,8 @@ type Applier struct {
 	inputs  string
 	retryAt time.Time
 	backoff time.Duration
-	// applied holds the digest of each object as this applier wrote it.
-	applied map[identity]string
+	// applied holds each object as this applier wrote it.
+	applied map[identity]version
 	// since holds when each state began that is being waited out.
 	since    map[any]time.Time
 	reported []string

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"muster/internal/testkit"
 )
@@ -99,6 +100,53 @@ func TestFate(t *testing.T) {
 			testkit.Equal(t, claimsOf([]*file{c.own, c.other}, c.blind).fate(c.own, c.item), c.want)
 		})
 	}
+}
+
+func TestPruningNeverDeletesData(t *testing.T) {
+	own, builtin := &file{record: &record{File: "app.yaml"}}, &file{record: &record{File: "/built-in/traefik"}, off: true}
+	disabled := &file{record: own.record, off: true}
+	of := func(group, kind string) item { return item{identity: identity{Group: group, Kind: kind}, UID: "made"} }
+	made := &metav1.ObjectMeta{UID: "made"}
+	for _, c := range []struct {
+		name   string
+		file   *file
+		item   item
+		live   *metav1.ObjectMeta
+		needed bool
+		want   fate
+	}{
+		{"a Deployment", own, of("apps", "Deployment"), made, false, remove},
+		{"a Namespace", own, of("", "Namespace"), made, false, spare},
+		{"a claim", own, of("", "PersistentVolumeClaim"), made, false, spare},
+		{"a volume", own, of("", "PersistentVolume"), made, false, spare},
+		{"a CRD", own, of("apiextensions.k8s.io", "CustomResourceDefinition"), made, false, spare},
+		{"a HelmChart", own, of("helm.cattle.io", "HelmChart"), made, false, spare},
+		{"a claim of a disabled file", disabled, of("", "PersistentVolumeClaim"), made, false, spare},
+		{"the built-in chart", builtin, of("helm.cattle.io", "HelmChart"), made, false, remove},
+		{"the owner of a claim", own, of("apps", "StatefulSet"), made, true, spare},
+		{"a claim that has been deleted", own, of("", "PersistentVolumeClaim"), nil, false, release},
+		{"a claim that is to stay", own, of("", "PersistentVolumeClaim"), &metav1.ObjectMeta{UID: "made", Annotations: map[string]string{"muster/keep": "true"}}, false, release},
+		{"another object of that name", own, of("", "Secret"), &metav1.ObjectMeta{UID: "later"}, false, release},
+		{"recorded with no UID", own, item{identity: identity{Kind: "Secret"}}, made, false, remove},
+	} {
+		t.Run(c.name, func(t *testing.T) { testkit.Equal(t, fateOfLive(c.file, c.item, c.live, c.needed), c.want) })
+	}
+}
+
+func TestOwnersOfDataAreFoundAtAnyDepth(t *testing.T) {
+	ownedBy := func(uid, kind, owner types.UID) *metav1.ObjectMeta {
+		return &metav1.ObjectMeta{UID: uid, OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: string(kind), UID: owner}}}
+	}
+	cluster := map[types.UID]*metav1.ObjectMeta{
+		"set": ownedBy("set", "Database", "database"), "database": ownedBy("database", "StatefulSet", "set"),
+		"pod": ownedBy("pod", "ReplicaSet", "replicas"), "replaced": ownedBy("successor", "Database", "unrelated"),
+	}
+	claims := []*metav1.ObjectMeta{ownedBy("a", "StatefulSet", "set"), ownedBy("b", "Pod", "pod"), ownedBy("c", "Job", "gone"), ownedBy("d", "Job", "replaced")}
+	owners, err := ownersOf(claims, func(_ string, owner metav1.OwnerReference) (*metav1.ObjectMeta, error) {
+		return cluster[owner.UID], nil
+	})
+	testkit.OK(t, err)
+	testkit.Equal(t, owners, map[types.UID]bool{"set": true, "database": true, "gone": true, "replaced": true})
 }
 
 func TestInventoryOfFormat1StillOpens(t *testing.T) {

@@ -8,8 +8,10 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+
+	"muster/internal/addon/kept"
 )
 
 // The inventory has one record for each file. Records are Secrets, because a
@@ -49,10 +51,12 @@ type item struct {
 	Resource string `json:"resource"`
 	// Adopted is set if the object was there before any file named it. It is never deleted.
 	Adopted bool `json:"adopted,omitempty"`
+	// UID is of the object that was last applied, if that is known. Another that has taken its name is not the file's.
+	UID types.UID `json:"uid,omitempty"`
 }
 
-func (i item) resource() schema.GroupVersionResource {
-	return schema.GroupVersionResource{Group: i.Group, Version: i.Version, Resource: i.Resource}
+func (i item) object() kept.Object {
+	return kept.Object{Group: i.Group, Version: i.Version, Resource: i.Resource, Kind: i.Kind, Namespace: i.Namespace, Name: i.Name}
 }
 
 func (i identity) String() string { return i.Kind + " " + path.Join(i.Namespace, i.Name) }

@@ -59,7 +59,7 @@ type document struct {
 // parse returns all of a file's objects, or none.
 func parse(text []byte) ([]object, *mistake) {
 	if len(bytes.TrimSpace(text)) == 0 {
-		return nil, &mistake{0, "it is empty; to remove all of its objects, leave a comment in it"}
+		return nil, &mistake{0, "it is empty; to prune its objects, leave a comment in it"}
 	}
 	if !utf8.Valid(text) {
 		line := slices.IndexFunc(bytes.Split(text, []byte("\n")), func(line []byte) bool { return !utf8.Valid(line) })

@@ -9,6 +9,9 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"muster/internal/finding"
 )
 
@@ -162,9 +165,11 @@ func (p *pass) place(ctx context.Context) error {
 		for _, o := range f.objects {
 			found, err := p.api.resolve(ctx, o.object)
 			if earlier, ok := known[found.identity]; ok {
-				found.Adopted = earlier.Adopted
+				found.Adopted, found.UID = earlier.Adopted, earlier.UID
 			} else if err == nil {
-				found.Adopted, err = p.api.exists(ctx, found)
+				var live *metav1.ObjectMeta
+				live, err = found.object().Find(ctx, p.api.Metadata())
+				found.Adopted = live != nil
 			}
 			switch {
 			case err == nil:
@@ -224,21 +229,34 @@ func (p *pass) definitions() (all []*placed) {
 	return all
 }
 
+// version is an object as it was written.
+type version struct {
+	digest string
+	uid    types.UID
+}
+
 func (p *pass) apply(ctx context.Context) error {
-	applied, written := map[identity]string{}, map[string]int{}
+	applied, written := map[identity]version{}, map[string]int{}
 	defer func() { p.applied = applied }()
 	for _, o := range p.definitions() {
-		digest := digestOf(o.body)
-		if p.applied[o.item.identity] != digest {
-			if err := p.api.apply(ctx, o.item, o.body); refused(err) {
+		now := p.applied[o.item.identity]
+		if digest := digestOf(o.body); now.digest != digest {
+			uid, err := p.api.apply(ctx, o.item, o.body)
+			if refused(err) {
 				o.file.mistakes = append(o.file.mistakes, o.explain(err))
 				continue
 			} else if err != nil {
 				return fmt.Errorf("apply %s of %s: %w", o, o.file.File, err)
 			}
+			now = version{digest, uid}
 			written[o.file.File]++
 		}
-		applied[o.item.identity] = digest
+		applied[o.item.identity] = now
+	}
+	for _, f := range p.files {
+		for n, i := range f.Objects {
+			f.Objects[n].UID = cmp.Or(applied[i.identity].uid, i.UID)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(written)) {
 		p.Log.Info(fmt.Sprintf("applied %d of the objects in the manifest %s", written[name], name))

@@ -6,8 +6,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"muster/internal/addon/kept"
 )
 
 // fate is what becomes of an object in a file's record.
@@ -18,6 +24,8 @@ const (
 	// release drops it from the record, and leaves it in the cluster.
 	release
 	remove
+	// spare leaves it in the record and in the cluster, and reports it.
+	spare
 )
 
 // claims is what the files ask for.
@@ -89,33 +97,93 @@ func (c claims) fate(f *file, i item) fate {
 	}
 }
 
-// prune deletes what files have dropped, in the reverse of the order in which it is made.
-func (p *pass) prune(ctx context.Context) error {
-	wanted := claimsOf(p.files, p.blind)
+// builtin reports whether the file is Muster's own. Its add-on holds no data, and must go when it is switched off.
+func (f *file) builtin() bool { return strings.HasPrefix(f.File, "/") }
+
+// fateOfLive has the last word on an object that is to be removed. live is nil if it is gone,
+// and needed says whether an object that holds data depends on it.
+func fateOfLive(f *file, i item, live *metav1.ObjectMeta, needed bool) fate {
+	switch {
+	case live == nil, i.UID != "" && i.UID != live.UID, kept.OnPurpose(live):
+		return release
+	case needed, kept.HoldsData(i.Group, i.Kind) && !f.builtin():
+		return spare
+	default:
+		return remove
+	}
+}
+
+// tunedChart returns the HelmChart whose values the item overrides, if it is a HelmChartConfig.
+func (i item) tunedChart() (item, bool) {
+	chart := item{identity: identity{i.Group, "HelmChart", i.Namespace, i.Name}, Version: i.Version, Resource: "helmcharts"}
+	return chart, i.Kind == "HelmChartConfig" && kept.HoldsData(chart.Group, chart.Kind)
+}
+
+// leftover is an object that no file has called for in a while.
+type leftover struct {
+	item
+	file *file
+}
+
+func (f *file) forget(i item) {
+	f.Objects = slices.DeleteFunc(f.Objects, func(other item) bool { return other.identity == i.identity })
+}
+
+// due returns what files have dropped, in the reverse of the order in which it is made.
+func (p *pass) due(wanted claims) (all []leftover) {
 	for _, f := range p.files {
-		items := slices.Clone(f.Objects)
-		slices.SortStableFunc(items, func(a, b item) int { return rank(b.Kind) - rank(a.Kind) })
-		var refusals []mistake
-		for _, i := range items {
-			fate := wanted.fate(f, i)
-			if fate == keep || fate == remove && !p.lasted(i.identity, pruneDelay) {
-				continue
+		for _, i := range slices.Clone(f.Objects) {
+			if fate := wanted.fate(f, i); fate == release {
+				f.forget(i)
+			} else if fate == remove && p.lasted(i.identity, pruneDelay) {
+				all = append(all, leftover{i, f})
 			}
-			if fate == remove {
-				existed, err := p.api.remove(ctx, i)
-				if refused(err) {
-					refusals = append(refusals, mistake{0, fmt.Sprintf("%s cannot be deleted: %.600v", i.identity, err)})
-					continue
-				} else if err != nil {
-					return fmt.Errorf("delete %s of %s: %w", i.identity, f.File, err)
-				}
-				if existed {
-					p.Log.Info(fmt.Sprintf("deleted %s, which was of the manifest %s", i.identity, f.File))
-				}
-			}
-			f.Objects = slices.DeleteFunc(f.Objects, func(other item) bool { return other == i })
 		}
-		f.mistakes = append(f.mistakes, refusals...)
+	}
+	slices.SortStableFunc(all, func(a, b leftover) int { return rank(b.Kind) - rank(a.Kind) })
+	return all
+}
+
+// prune deletes what files have dropped, and reports what it spares.
+func (p *pass) prune(ctx context.Context) error {
+	dataOwners := sync.OnceValues(func() (map[types.UID]bool, error) { return p.api.dataOwners(ctx) })
+	wanted := claimsOf(p.files, p.blind)
+	isNeeded := func(i item, uid types.UID) (bool, error) {
+		if chart, tuned := i.tunedChart(); tuned && len(wanted.held[chart.identity]) == 0 {
+			// Without its overrides, a chart that no file has any more would be upgraded to its defaults.
+			live, err := chart.object().Find(ctx, p.api.Metadata())
+			return live != nil, err
+		}
+		owners, err := dataOwners()
+		return owners[uid], err
+	}
+	reported := map[*file][]kept.Object{}
+	for _, d := range p.due(wanted) {
+		live, err := d.object().Find(ctx, p.api.Metadata())
+		fate := fateOfLive(d.file, d.item, live, false)
+		if fate == remove {
+			var needed bool
+			needed, err = isNeeded(d.item, live.UID)
+			fate = fateOfLive(d.file, d.item, live, needed)
+		}
+		if err == nil && fate == remove {
+			if err = p.api.remove(ctx, d.item, live.UID); err == nil {
+				p.Log.Info(fmt.Sprintf("deleted %s, which was of the manifest %s", d.identity, d.file.File))
+			}
+		}
+		switch {
+		case refused(err):
+			d.file.mistakes = append(d.file.mistakes, mistake{0, fmt.Sprintf("%s cannot be deleted: %.600v", d.identity, err)})
+		case err != nil:
+			return fmt.Errorf("delete %s of %s: %w", d.identity, d.file.File, err)
+		case fate == spare:
+			reported[d.file] = append(reported[d.file], d.object())
+		default:
+			d.file.forget(d.item)
+		}
+	}
+	for f, objects := range reported {
+		p.findings["/kept/"+f.File] = kept.Finding(f.File, objects)
 	}
 	return nil
 }

@@ -33,6 +33,10 @@ type request struct {
 	Owner, Digest                             string
 	Uninstall, CreateNamespace, TakeOwnership bool
 	Timeout                                   time.Duration
+	// FailurePolicy is retry, abort or reinstall.
+	FailurePolicy string
+	// Keep are the kinds that an upgrade never deletes.
+	Keep []object
 
 	Source source
 	// Values are laid over one another in order, and Set over them all.
@@ -61,6 +65,8 @@ type reply struct {
 	Revision int
 	Version  string
 	Error    string
+	// Spared are the objects of the kinds to keep that the release has lost, and Held those that it has.
+	Spared, Held []object
 }
 
 // Main serves the one request.

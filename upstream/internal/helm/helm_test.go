@@ -14,29 +14,71 @@ import (
 )
 
 func TestNextStep(t *testing.T) {
+	const claim = "apiVersion: v1\nkind: PersistentVolumeClaim\n"
 	for _, c := range []struct {
-		statuses, owner, digest string
-		want                    step
+		statuses, owner, digest, policy, manifest string
+		take                                      bool
+		want                                      step
 	}{
-		{"", "", "", install},
-		{"deployed superseded", "ours", "same", nothing},
-		{"deployed", "ours", "old", upgrade},
-		{"deployed", "", "", upgrade},
-		{"deployed", "theirs", "same", notOurs},
-		{"failed deployed", "ours", "same", upgrade},
-		{"pending-upgrade deployed", "ours", "same", upgrade},
-		{"pending-install failed", "ours", "same", install},
-		{"uninstalling superseded", "ours", "same", finishUninstall},
+		{want: install},
+		{statuses: "deployed superseded", owner: "ours", digest: "same", want: nothing},
+		{statuses: "deployed", owner: "ours", digest: "old", want: upgrade},
+		{statuses: "deployed", want: unowned},
+		{statuses: "pending-install", want: unowned},
+		{statuses: "uninstalled", want: unowned},
+		{statuses: "deployed", take: true, want: upgrade},
+		{statuses: "failed deployed", take: true, policy: "reinstall", want: upgrade},
+		{statuses: "deployed", owner: "theirs", digest: "same", take: true, want: anothers},
+		{statuses: "failed deployed", owner: "ours", digest: "same", want: upgrade},
+		{statuses: "pending-upgrade deployed", owner: "ours", digest: "same", want: upgrade},
+		{statuses: "pending-install failed", owner: "ours", digest: "same", want: install},
+		{statuses: "uninstalling superseded", owner: "ours", digest: "same", policy: "reinstall", want: install},
+		{statuses: "failed deployed", owner: "ours", digest: "same", policy: "abort", want: aborted},
+		{statuses: "pending-install", owner: "ours", digest: "same", policy: "abort", want: aborted},
+		{statuses: "failed deployed", owner: "ours", digest: "old", policy: "abort", want: upgrade},
+		{statuses: "failed deployed", owner: "ours", digest: "same", policy: "reinstall", want: reinstall},
+		{statuses: "failed deployed", owner: "ours", digest: "old", policy: "reinstall", want: upgrade},
+		{statuses: "failed deployed", owner: "ours", digest: "same", policy: "reinstall", manifest: claim, want: upgrade},
 	} {
 		var history []*release.Release
 		for status := range strings.FieldsSeq(c.statuses) {
 			history = append(history, &release.Release{
-				Info: &release.Info{Status: common.Status(status)}, Labels: map[string]string{ownerLabel: c.owner, digestLabel: c.digest},
+				Info: &release.Info{Status: common.Status(status)}, Manifest: c.manifest,
+				// These are the labels that clusters have stored.
+				Labels: map[string]string{"muster-helmchart-namespace": c.owner, "muster-helmchart-digest": c.digest},
 			})
 		}
-		if got := nextStep(history, "ours", "same"); got != c.want {
+		if got := nextStep(history, request{Owner: "ours", Digest: "same", TakeOwnership: c.take, FailurePolicy: c.policy}); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
+	}
+}
+
+func TestOnlyTheNewestRecordSaysWhoseAReleaseIs(t *testing.T) {
+	for records, want := range map[string]string{"": "", "a:": "", "a:ours a:": "a", "a: a:ours": "", "a: b:ours a:ours": "b", "a:theirs": ""} {
+		var namesakes []*release.Release
+		for record := range strings.FieldsSeq(records) {
+			namespace, owner, _ := strings.Cut(record, ":")
+			namesakes = append(namesakes, &release.Release{Namespace: namespace, Labels: map[string]string{ownerLabel: owner}})
+		}
+		if got := ownedIn(namesakes, "ours"); got != want {
+			t.Errorf("%q: got %q", records, got)
+		}
+	}
+}
+
+func TestAtStake(t *testing.T) {
+	const plain = "# nothing\n---\napiVersion: apps/v1\nkind: Deployment\n---\napiVersion: v1\nkind: Service\n---\n"
+	for more, want := range map[string]string{
+		"": "", "apiVersion: v1\nkind: Secret": "Secret", "apiVersion: apps/v1\nkind: StatefulSet": "StatefulSet",
+		"apiVersion: a.test/v1\nkind: Service": "Service", "apiVersion: v1\nkind: List": "List", "{": "objects",
+	} {
+		if got := atStake(&release.Release{Manifest: plain + more}); got != want {
+			t.Errorf("%q: got %q", more, got)
+		}
+	}
+	if atStake(&release.Release{Hooks: []*release.Hook{{Events: []release.HookEvent{release.HookPostDelete}}}}) == "" {
+		t.Error("a delete hook would be run")
 	}
 }
 

@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,17 +48,18 @@ func (j *job) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	owned, err := revisions(everywhere, map[string]string{"name": j.Release, ownerLabel: j.Owner})
-	switch {
-	case err != nil:
+	namesakes, err := revisions(everywhere, j.Release)
+	if err != nil {
 		return err
-	case j.Uninstall && len(owned) == 0:
+	}
+	switch namespace := ownedIn(namesakes, j.Owner); {
+	case j.Uninstall && namespace == "":
 		return nil
 	case j.Uninstall:
 		j.reply.Action = "uninstall"
-		return j.uninstall(owned[0].Namespace)
-	case len(owned) > 0 && owned[0].Namespace != j.Namespace:
-		return fmt.Errorf("the release is in the namespace %s and cannot move to %s: set targetNamespace back, or delete the HelmChart and make it again", owned[0].Namespace, j.Namespace)
+		return j.uninstall(namespace)
+	case namespace != "" && namespace != j.Namespace:
+		return fmt.Errorf("the release is in the namespace %s and cannot move to %s: set targetNamespace back, or delete the HelmChart and make it again", namespace, j.Namespace)
 	}
 	return j.deploy(ctx)
 }
@@ -77,10 +79,9 @@ func (j *job) connect(namespace string) (*action.Configuration, error) {
 	return cluster, nil
 }
 
-// revisions returns the records that have the labels, the newest first.
-func revisions(cluster *action.Configuration, labels map[string]string) (history []*release.Release, err error) {
-	labels["owner"] = "helm"
-	records, err := cluster.Releases.Query(labels)
+// revisions returns the records of the releases that have the name, the newest first.
+func revisions(cluster *action.Configuration, name string) (history []*release.Release, err error) {
+	records, err := cluster.Releases.Query(map[string]string{"owner": "helm", "name": name})
 	if errors.Is(err, driver.ErrReleaseNotFound) {
 		return nil, nil
 	}
@@ -93,32 +94,56 @@ func revisions(cluster *action.Configuration, labels map[string]string) (history
 	return history, err
 }
 
+// ownedIn returns the namespace of the owner's release, if it has one. Only a release's newest
+// record counts: one that has since been installed or rolled back by hand is its user's again.
+func ownedIn(namesakes []*release.Release, owner string) string {
+	seen := map[string]bool{}
+	for _, r := range namesakes {
+		if !seen[r.Namespace] && r.Labels[ownerLabel] == owner {
+			return r.Namespace
+		}
+		seen[r.Namespace] = true
+	}
+	return ""
+}
+
 type step int
 
 const (
 	nothing step = iota
 	install
 	upgrade
-	finishUninstall
-	notOurs
+	reinstall
+	// The others are refusals.
+	anothers
+	unowned
+	aborted
 )
 
-// nextStep decides by a release's history, the newest first. A release that has
-// no owner was installed by hand or by k3s, and is taken over.
-func nextStep(history []*release.Release, owner, digest string) step {
+// nextStep decides by a release's history, the newest first.
+func nextStep(history []*release.Release, r request) step {
 	if len(history) == 0 {
 		return install
 	}
 	hasRun := func(r *release.Release) bool {
 		return r.Info.Status == common.StatusDeployed || r.Info.Status == common.StatusSuperseded
 	}
-	switch last := history[0]; {
-	case last.Labels[ownerLabel] != "" && last.Labels[ownerLabel] != owner:
-		return notOurs
-	case last.Info.Status == common.StatusDeployed && last.Labels[digestLabel] == digest:
+	last := history[0]
+	owner, status, tried := last.Labels[ownerLabel], last.Info.Status, last.Labels[digestLabel] == r.Digest
+	switch {
+	case owner == "" && !r.TakeOwnership:
+		return unowned
+	case owner != "" && owner != r.Owner:
+		return anothers
+	case status == common.StatusDeployed && tried:
 		return nothing
-	case last.Info.Status == common.StatusUninstalling || last.Info.Status == common.StatusUninstalled:
-		return finishUninstall
+	case status == common.StatusUninstalling || status == common.StatusUninstalled:
+		// The release is wanted again, so what is left of it is taken up, and not deleted.
+		return install
+	case tried && r.FailurePolicy == "abort" && (status == common.StatusFailed || status.IsPending()):
+		return aborted
+	case tried && r.FailurePolicy == "reinstall" && status == common.StatusFailed && atStake(last) == "":
+		return reinstall
 	case slices.ContainsFunc(history, hasRun):
 		return upgrade
 	default:
@@ -127,29 +152,43 @@ func nextStep(history []*release.Release, owner, digest string) step {
 	}
 }
 
+// refusal says why a step is not taken.
+func (j *job) refusal(next step, history []*release.Release) error {
+	switch next {
+	case anothers:
+		return fmt.Errorf("the release %s in %s belongs to the HelmChart of that name in %s", j.Release, j.Namespace, history[0].Labels[ownerLabel])
+	case unowned:
+		return fmt.Errorf("the release %s in %s was not installed by a HelmChart of Muster's, and is left as it is: rename the HelmChart; or copy the release's values into it, "+
+			"since it replaces them, and set takeOwnership: true", j.Release, j.Namespace)
+	case aborted:
+		j.addSecretsOf(history[0])
+		return fmt.Errorf("failurePolicy is abort, so revision %d is not tried again until the chart, its values or that policy change: %s", history[0].Version, history[0].Info.Description)
+	default:
+		return nil
+	}
+}
+
 func (j *job) deploy(ctx context.Context) error {
 	cluster, err := j.connect(j.Namespace)
 	if err != nil {
 		return err
 	}
-	history, err := revisions(cluster, map[string]string{"name": j.Release})
+	history, err := revisions(cluster, j.Release)
 	if err != nil {
 		return err
 	}
-	next := nextStep(history, j.Owner, j.Digest)
+	next := nextStep(history, j.request)
 	switch next {
 	case nothing:
 		j.note(history[0])
 		return nil
-	case notOurs:
-		return fmt.Errorf("the release %s in %s belongs to the HelmChart of that name in %s", j.Release, j.Namespace, history[0].Labels[ownerLabel])
 	case upgrade:
 		j.reply.Action = "upgrade"
 	default:
 		j.reply.Action = "install"
 	}
 	values, err := j.values()
-	if err != nil {
+	if err = cmp.Or(err, j.refusal(next, history)); err != nil {
 		return err
 	}
 	loaded, err := j.Source.load(ctx, j.Scratch)
@@ -157,9 +196,9 @@ func (j *job) deploy(ctx context.Context) error {
 		return err
 	}
 	switch {
-	case next == finishUninstall:
+	case next == reinstall:
 		err = j.uninstall(j.Namespace)
-	case len(history) > 0 && history[0].Info.Status.IsPending():
+	case len(history) > 0 && (history[0].Info.Status.IsPending() || history[0].Info.Status == common.StatusUninstalling):
 		// Only one Helm at a time works on a HelmChart, so the one that left this is dead.
 		history[0].SetStatus(common.StatusFailed, "Interrupted")
 		err = cluster.Releases.Update(history[0])
@@ -167,15 +206,27 @@ func (j *job) deploy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	keeper := &keeper{Interface: cluster.KubeClient, kinds: j.Keep}
+	cluster.KubeClient = keeper
 	result, err := j.apply(ctx, cluster, next, loaded, values)
-	if made, _ := result.(*release.Release); made != nil {
-		j.note(made)
-		j.secrets.addManifest(made.Manifest)
-		for _, hook := range made.Hooks {
-			j.secrets.addManifest(hook.Manifest)
-		}
+	j.reply.Spared, j.reply.Held = keeper.outcome()
+	made, _ := result.(*release.Release)
+	if made == nil {
+		return err
+	}
+	j.note(made)
+	j.addSecretsOf(made)
+	if stake := atStake(made); err != nil && j.FailurePolicy == "reinstall" && stake != "" {
+		return fmt.Errorf("%w; it is tried again and not reinstalled, since its %s may hold or delete data", err, stake)
 	}
 	return err
+}
+
+func (j *job) addSecretsOf(made *release.Release) {
+	j.secrets.addManifest(made.Manifest)
+	for _, hook := range made.Hooks {
+		j.secrets.addManifest(hook.Manifest)
+	}
 }
 
 func (j *job) note(made *release.Release) {
