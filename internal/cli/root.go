@@ -77,7 +77,7 @@ func newRoot() *cobra.Command {
 		{"Set machines up", []*cobra.Command{installCommand(), applyCommand(), configCommand(), stopCommand(), uninstallCommand()}},
 		{"Run a node", []*cobra.Command{runCommand(roster.Server), runCommand(roster.Agent), leaveCommand(), rejoinCommand(), resetCommand(), repointCommand()}},
 		{"Manage the cluster", []*cobra.Command{tokenCommand(), nodeCommand(), endpointCommand(), kubeconfigCommand(), kubectlCommand(), crictlCommand(), imagesCommand()}},
-		{"Keep it safe", []*cobra.Command{backupCommand(), recoverCommand(), certsCommand(), secretsCommand()}},
+		{"Keep it safe", []*cobra.Command{backupCommand(), volumeCommand(), recoverCommand(), certsCommand(), secretsCommand()}},
 		{"Find out what is wrong", []*cobra.Command{statusCommand(), uiCommand(), doctorCommand(), joinsCommand(), explainCommand(), labcli.Command()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})

@@ -9,8 +9,8 @@ var workloadsCatalog = []Declaration{
 	},
 	{
 		Code: ObjectKept, Kind: "Workloads", Severity: Warning,
-		Meaning: "An object that holds data has left its manifest. Muster never deletes such an object by pruning.",
-		Fix:     "put it back in the manifest, or delete it by hand",
+		Meaning: "An object that holds data has left its manifest or its chart. Muster never deletes such an object by pruning.",
+		Fix:     "put it back, annotate it with muster/keep=true, or delete it by hand",
 	},
 	{
 		Code: ChartFailed, Kind: "Workloads", Severity: Warning,
@@ -21,6 +21,11 @@ var workloadsCatalog = []Declaration{
 		Code: VolumeMissing, Kind: "Workloads", Severity: Warning,
 		Meaning: "The directory of a local-path volume is gone from its node, as after a reimage. Its pods do not start, and it is never made again empty.",
 		Fix:     "put the directory back from a backup, or delete the claim to start afresh",
+	},
+	{
+		Code: VolumeStuck, Kind: "Workloads", Severity: Warning,
+		Meaning: "The directory of a deleted volume cannot be erased, or cannot be put back for a volume that is in use again.",
+		Fix:     "remove the cause; it is tried again by itself",
 	},
 	{
 		Code: OverlayUnencrypted, Kind: "Workloads", Severity: Warning,

@@ -79,6 +79,7 @@ const (
 	ObjectKept         Code = "object-kept"
 	ChartFailed        Code = "chart-failed"
 	VolumeMissing      Code = "volume-missing"
+	VolumeStuck        Code = "volume-stuck"
 	OverlayUnencrypted Code = "overlay-unencrypted"
 	CNIMissing         Code = "cni-missing"
 	DNSCustomInvalid   Code = "dns-custom-invalid"

@@ -128,6 +128,7 @@ func (n *node) serveControl(ctx context.Context) error {
 	RemoveEndpoint.onServer(n, router, (*server).removeEndpoint)
 	ListEndpoints.onServer(n, router, (*server).listEndpoints)
 	n.backupOperations(router)
+	n.volumeOperations(router)
 	addSeed.handle(router, n.addSeed)
 	n.tasks.Go(func() { router.Serve(ctx, listener) })
 	return nil

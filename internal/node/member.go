@@ -152,11 +152,11 @@ func (m *member) run(ctx, plumbing context.Context, own *server) error {
 	m.keepCertificates(ctx)
 	m.serveMetrics(ctx, own)
 	m.tasks.Go(func() { m.announce(ctx, own) })
+	m.watchVolumes(ctx)
 	if m.self.NoPods {
 		<-ctx.Done()
 		return nil
 	}
-	m.watchVolumes(ctx)
 	return m.runPods(ctx)
 }
 

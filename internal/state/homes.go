@@ -118,7 +118,7 @@ func (p Paths) CheckState() error {
 func (p Paths) CheckFolder(dir string) error {
 	stamp := filepath.Join(dir, FolderStamp)
 	for _, home := range p.LoadHomes() {
-		if home.Path == dir && home.Holds != HoldsState && !Exists(stamp) {
+		if home.Path == dir && home.Holds != HoldsState && (!Exists(stamp) || home.showsWhatItsMountHid()) {
 			return home.missing().WithFix("%s, and Muster goes on by itself; if they are gone for good, run %s",
 				home.remedy(), finding.Command("install", "-D", "-m", "600", "/dev/null", stamp))
 		}
@@ -126,17 +126,31 @@ func (p Paths) CheckFolder(dir string) error {
 	return nil
 }
 
+// stampUnder is the stamp's text: the format, and the mount point that the folder was last used under.
+func stampUnder(mount string) string { return "1\n" + mount + "\n" }
+
+func stampSays(dir, text string) bool {
+	found, _ := os.ReadFile(filepath.Join(dir, FolderStamp))
+	return string(found) == text
+}
+
+// showsWhatItsMountHid tells the folder that the data has moved out of, and a disk was then mounted over, from a copy of that disk.
+func (h Home) showsWhatItsMountHid() bool {
+	now := MountOf(h.Path)
+	return now != h.Mount && MountOf(h.Mount) != h.Mount && stampSays(h.Path, stampUnder(now))
+}
+
 // Occupy is CheckFolder for a caller who is about to write in dir. It makes, stamps and records the folder.
 func (p Paths) Occupy(dir string, holds Holding) error {
 	if err := p.CheckFolder(dir); err != nil {
 		return err
 	}
-	if stamp := filepath.Join(dir, FolderStamp); !Exists(stamp) {
+	stamp, home := filepath.Join(dir, FolderStamp), Home{dir, holds, MountOf(dir)}
+	if !Exists(stamp) {
 		if err := WriteFile(stamp, []byte("1\n")); err != nil {
 			return err
 		}
 	}
-	home := Home{dir, holds, MountOf(dir)}
 	same := func(other Home) bool { return other.Path == dir && other.Holds != HoldsState }
 	var err error
 	if strings.HasPrefix(RealPath(dir), RealPath(p.Data)+"/") && home.Mount == MountOf(p.Data) {
@@ -148,6 +162,10 @@ func (p Paths) Occupy(dir string, holds Holding) error {
 	if finding.Is(err, finding.HostUnsupported) {
 		// A read-only /etc must not stop backups and volumes. The node reports it once, for its state.
 		return nil
+	}
+	if text := stampUnder(home.Mount); err == nil && !stampSays(dir, text) {
+		// This comes after the record, which it must never be ahead of.
+		return WriteFile(stamp, []byte(text))
 	}
 	return err
 }

@@ -3,15 +3,18 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"muster/internal/finding"
 	"muster/internal/lab"
+	"muster/internal/testkit"
 	"muster/test/harness"
 	"muster/test/workload/image"
 )
@@ -98,12 +101,26 @@ func (v localVolume) dropClaim(c *harness.Cluster) {
 	c.Must(c.Call(http.MethodDelete, claimsPath+"/"+v.claim, nil, nil))
 }
 
-func (v localVolume) wantErased(t *testing.T, c *harness.Cluster, on *harness.Host) {
+// wantDeleted waits until the volume is gone, and its directory has been set aside.
+func (v localVolume) wantDeleted(t *testing.T, c *harness.Cluster, on *harness.Host) {
 	t.Helper()
 	c.WantNotFound(volumesPath + "/" + v.name)
-	if on.Has(v.directory) {
-		t.Fatalf("%s is still on %s", v.directory, on.Name)
+	if on.Has(v.directory) || !on.Has(v.waitingAt()) {
+		t.Fatalf("%s on %s has not moved to %s", v.directory, on.Name, v.waitingAt())
 	}
+}
+
+func (v localVolume) waitingAt() string {
+	return filepath.Join(filepath.Dir(v.directory), ".deleted", filepath.Base(v.directory))
+}
+
+func (v localVolume) wantErased(c *harness.Cluster, on *harness.Host) {
+	c.Eventually("nothing is left of "+v.name, func() error {
+		if left := on.Output("find", filepath.Dir(v.directory), "-name", "*"+v.name+"*"); left != "" {
+			return errors.New("there is " + left)
+		}
+		return nil
+	})
 }
 
 func wantEventAbout(c *harness.Cluster, name, mention string) {
@@ -209,9 +226,16 @@ func TestVolumesAndMetrics(t *testing.T) {
 		a1.WantCleared(missing)
 		first.wantReadable(t, c)
 	})
-	c.Run("the directory goes with its claim", func(t *testing.T, c *harness.Cluster) {
+	c.Run("a deleted volume waits, and can be had back", func(t *testing.T, c *harness.Cluster) {
 		first.dropClaim(c)
-		first.wantErased(t, c, a1)
+		first.wantDeleted(t, c, a1)
+		testkit.Contains(t, s1.Output("muster", "volume", "deleted"), "default/first", "a1", first.name)
+		testkit.Contains(t, s1.Output("muster", "volume", "undelete", "default/first"), "make that claim again")
+		// Kubernetes alone would not bind a claim that asks for more than the volume had.
+		makeClaim(c, first.claim, image.Object{"resources": image.Object{"requests": image.Object{"storage": "5Gi"}}})
+		startClaimUser(c, first.claim, nil)
+		first.wantReadable(t, c)
+		testkit.Omits(t, s1.Output("muster", "volume", "deleted"), first.name)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,6 +30,7 @@ func (p *Provisioner) SyncClaims(ctx context.Context) error {
 		return classErr
 	}
 	claims, err := list[claim](ctx, p.Client, claimsResource)
+	volumes := sync.OnceValues(func() ([]volume, error) { return list[volume](ctx, p.Client, volumesResource) })
 	var tasks []task
 	for _, c := range claims {
 		from, served := servingClass(c, classes)
@@ -36,8 +38,14 @@ func (p *Provisioner) SyncClaims(ctx context.Context) error {
 			continue
 		}
 		about := referenceTo("PersistentVolumeClaim", c.ObjectMeta)
+		existing, err := volumes()
+		if err != nil {
+			return errors.Join(classErr, err)
+		}
 		if refusal := refusal(c, from); refusal != nil {
 			tasks = append(tasks, func(ctx context.Context) error { return p.warn(ctx, about, provisioningFailed, refusal) })
+		} else if v, reserved := reservedFor(c, existing); reserved {
+			tasks = append(tasks, p.warning(about, provisioningFailed, func(ctx context.Context) error { return p.fit(ctx, v, c, from) }))
 		} else if c.Annotations[selectedNodeAnnotation] != "" {
 			tasks = append(tasks, p.warning(about, provisioningFailed, func(ctx context.Context) error { return p.provision(ctx, c, from) }))
 		}
@@ -76,6 +84,30 @@ func refusal(c claim, from class) error {
 		return fmt.Errorf("no node is chosen for the volume: give the class %s volumeBindingMode WaitForFirstConsumer", from.Name)
 	}
 	return nil
+}
+
+// reservedFor finds the volume that awaits a claim, such as one that has been undeleted.
+func reservedFor(c claim, volumes []volume) (volume, bool) {
+	for _, v := range volumes {
+		ref := v.Spec.ClaimRef
+		if v.ours() && v.DeletionTimestamp == nil && ref.Namespace == c.Namespace && ref.Name == c.Name && (ref.UID == "" || ref.UID == string(c.UID)) {
+			return v, true
+		}
+	}
+	return volume{}, false
+}
+
+// fit gives a reserved volume the size, class and access modes that its claim asks for. They are all one to
+// a directory, but Kubernetes would pass the volume over, and the claim would get an empty one.
+func (p *Provisioner) fit(ctx context.Context, v volume, c claim, from class) error {
+	size := c.Spec.Resources.Requests["storage"]
+	if v.Spec.ClaimRef.UID != "" || v.Spec.Capacity["storage"] == size && v.Spec.Class == from.Name && slices.Equal(v.Spec.AccessModes, c.Spec.AccessModes) {
+		return nil
+	}
+	return patch(ctx, p.Client, volumesResource, v.ObjectMeta, object{
+		"metadata": object{"uid": v.UID},
+		"spec":     object{"capacity": object{"storage": size}, "storageClassName": from.Name, "accessModes": c.Spec.AccessModes},
+	})
 }
 
 // provision makes the directory first and the volume second, and asks for no

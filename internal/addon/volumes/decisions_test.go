@@ -98,14 +98,14 @@ func TestFate(t *testing.T) {
 	}{
 		{policy: "Delete", phase: "Bound", want: keep},
 		{policy: "Delete", phase: "Available", want: keep},
-		{policy: "Delete", phase: "Released", want: erase},
-		{policy: "Delete", phase: "Released", nodeGone: true, want: erase},
+		{policy: "Delete", phase: "Released", want: retire},
+		{policy: "Delete", phase: "Released", nodeGone: true, want: retire},
 		{policy: "Delete", phase: "Released", off: true, want: keep},
 		{policy: "Delete", phase: "Released", foreign: true, want: keep},
 		{policy: "Retain", phase: "Released", want: keep},
 		{policy: "Delete", phase: "Bound", deleted: true, want: keep},
 		{policy: "Delete", phase: "Available", deleted: true, want: letGo},
-		{policy: "Delete", phase: "Released", deleted: true, want: erase},
+		{policy: "Delete", phase: "Released", deleted: true, want: retire},
 		{policy: "Delete", phase: "Released", deleted: true, nodeGone: true, want: letGo},
 		{policy: "Delete", phase: "Released", deleted: true, off: true, want: letGo},
 		{policy: "Retain", phase: "Released", deleted: true, want: letGo},
@@ -139,6 +139,20 @@ func TestAVolumeStandsOnlyForItsOwnDirectory(t *testing.T) {
 		forge(&v)
 		if _, dir, err := v.place(); err == nil {
 			t.Errorf("%s: got %+v", name, dir)
+		}
+	}
+}
+
+func TestAReservedVolumeIsFoundForItsClaimAlone(t *testing.T) {
+	c := decode[claim](t, `{"metadata":{"namespace":"shop","name":"data","uid":"new"}}`)
+	for ref, want := range map[reference]bool{
+		{Namespace: "shop", Name: "data"}: true, {Namespace: "shop", Name: "data", UID: "new"}: true,
+		{Namespace: "shop", Name: "data", UID: "old"}: false, {Namespace: "other", Name: "data"}: false, {}: false,
+	} {
+		v := madeVolume(t, "Delete", "Available")
+		v.Spec.ClaimRef = ref
+		if _, got := reservedFor(c, []volume{v}); got != want {
+			t.Errorf("%+v: got %v", ref, got)
 		}
 	}
 }

@@ -17,8 +17,13 @@ const (
 	longestRoot = 512
 )
 
-// namePattern is k3s's, VOLUME_NAMESPACE_CLAIM, so that people can find their data.
-var namePattern = regexp.MustCompile(`^pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}_[a-z0-9-]+_[a-z0-9.-]+$`)
+const volumeShape = `^pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`
+
+var (
+	volumePattern = regexp.MustCompile(volumeShape + `$`)
+	// namePattern is k3s's, VOLUME_NAMESPACE_CLAIM, so that people can find their data.
+	namePattern = regexp.MustCompile(volumeShape + `_[a-z0-9-]+_[a-z0-9.-]+$`)
+)
 
 // Directory is where one volume's data is.
 type Directory struct {
@@ -45,11 +50,17 @@ func checkName(name string) error {
 // after that very volume, so that one volume cannot stand for another's data.
 func directoryOf(volume, path string) (Directory, error) {
 	dir := Directory{filepath.Dir(path), filepath.Base(path)}
-	if owner, _, _ := strings.Cut(dir.Name, "_"); owner != volume || checkName(dir.Name) != nil ||
+	if dir.volume() != volume || checkName(dir.Name) != nil ||
 		!filepath.IsAbs(path) || dir.Path() != path || len(dir.Root) > longestRoot {
 		return Directory{}, fmt.Errorf("%.300q is not a directory that Muster made for this volume", path)
 	}
 	return dir, nil
+}
+
+// volume returns the name of the volume for which the directory was made.
+func (d Directory) volume() string {
+	volume, _, _ := strings.Cut(d.Name, "_")
+	return volume
 }
 
 // claim returns NAMESPACE/NAME of the claim for which the directory was made.

@@ -5,13 +5,16 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"muster/internal/finding"
+	"muster/internal/state"
 	"muster/internal/wire"
 )
 
@@ -27,8 +30,27 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// newDisk has a clock that stands still, and room to spare.
 func newDisk(t *testing.T, chosen *string) *Disk {
-	return &Disk{Home: filepath.Join(t.TempDir(), "storage"), Chosen: func() string { return *chosen }}
+	machine := t.TempDir()
+	disk := NewDisk(state.Paths{Data: filepath.Join(machine, "data"), Homes: filepath.Join(machine, "homes.json")}, func() string { return *chosen }, slog.New(slog.DiscardHandler))
+	start := moment{time.Unix(1_800_000_000, 0).UTC(), "boot", time.Hour}
+	disk.fstab, disk.now, disk.short = filepath.Join(machine, "fstab"), func() moment { return start }, func(string) bool { return false }
+	return disk
+}
+
+func restarted(old *Disk) *Disk {
+	return &Disk{Paths: old.Paths, Chosen: old.Chosen, Log: old.Log, fstab: old.fstab, now: old.now, short: old.short}
+}
+
+func (d *Disk) delete(dir Directory) error { return d.retire(retireRequest{Directory: dir}) }
+
+// pass lets time go by, and sweeps.
+func (d *Disk) pass(t *testing.T, span time.Duration) {
+	t.Helper()
+	then := d.now()
+	d.now = func() moment { return moment{then.Time.Add(span), then.Boot, then.Uptime + span} }
+	must(t, d.Sweep())
 }
 
 // fill makes a folder with a file in it, and returns the file.
@@ -53,7 +75,7 @@ func TestMakeIsOpenToPodsAndSafeToRepeat(t *testing.T) {
 	disk := newDisk(t, new(""))
 	dir, err := disk.make(someName)
 	must(t, err)
-	wantMode(t, disk.Home, 0o700)
+	wantMode(t, disk.home(), 0o700)
 	wantMode(t, dir.Path(), 0o777)
 
 	file := fill(t, dir.Path())
@@ -66,12 +88,12 @@ func TestMakeIsOpenToPodsAndSafeToRepeat(t *testing.T) {
 
 func TestOnlyNamesOfVolumesAreTaken(t *testing.T) {
 	disk := newDisk(t, new(""))
-	file := fill(t, filepath.Join(disk.Home, "other"))
+	file := fill(t, filepath.Join(disk.home(), "other"))
 	for _, name := range []string{"", ".", "..", "other", someVolume, someName + "/..", "../" + someName, someName + "/../other", someName + "\n", someName + strings.Repeat("x", longestName)} {
 		if _, err := disk.make(name); !finding.Is(err, finding.NotAllowed) {
 			t.Errorf("make %q: %v", name, err)
 		}
-		if err := disk.delete(Directory{disk.Home, name}); !finding.Is(err, finding.NotAllowed) {
+		if err := disk.delete(Directory{disk.home(), name}); !finding.Is(err, finding.NotAllowed) {
 			t.Errorf("delete %q: %v", name, err)
 		}
 	}
@@ -86,13 +108,15 @@ func TestLinksAreNotFollowed(t *testing.T) {
 	fill(t, filepath.Join(dir.Path(), "deep", "deeper"))
 	must(t, os.Symlink(outside, filepath.Join(dir.Path(), "deep", "link")))
 	must(t, disk.delete(dir))
+	disk.pass(t, Grace)
 
 	must(t, os.Symlink(outside, dir.Path()))
 	if _, err := disk.make(someName); err == nil {
 		t.Error("a link passed for a new volume")
 	}
 	must(t, disk.delete(dir))
-	if !isGone(dir) {
+	disk.pass(t, Grace)
+	if !isGone(dir) || exists(dir.waitingPath()) {
 		t.Error("the link is still there")
 	}
 	wantMode(t, file, 0o600)
@@ -110,14 +134,15 @@ func TestDeleteKeepsToFoldersThatTheNodeHasUsed(t *testing.T) {
 	fill(t, old.Path())
 
 	chosen = t.TempDir()
-	restarted := &Disk{Home: disk.Home, Chosen: disk.Chosen}
-	must(t, restarted.delete(old))
+	must(t, disk.Paths.ForgetHomes())
+	disk = restarted(disk)
+	must(t, disk.delete(old))
 	if !isGone(old) {
 		t.Error("a volume in the earlier folder was not deleted")
 	}
 	foreign := Directory{t.TempDir(), someName}
 	file := fill(t, foreign.Path())
-	if err := restarted.delete(foreign); !finding.Is(err, finding.NotAllowed) {
+	if err := disk.delete(foreign); !finding.Is(err, finding.NotAllowed) {
 		t.Errorf("in a folder that it never used: %v", err)
 	}
 	wantMode(t, file, 0o600)
@@ -145,7 +170,7 @@ func TestANodeLearnsItsVolumesInPages(t *testing.T) {
 
 func TestCheckNamesWhatIsMissingAndMakesNothing(t *testing.T) {
 	disk := newDisk(t, new(""))
-	dir := Directory{disk.Home, someName}
+	dir := Directory{disk.home(), someName}
 	disk.Expected.Set([]Directory{dir})
 	if err := disk.Check(); !finding.Is(err, finding.VolumeMissing) || !strings.Contains(finding.From(err).Text(), "shop/data-db-0") || !isGone(dir) {
 		t.Errorf("got %v", err)

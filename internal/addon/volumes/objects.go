@@ -68,7 +68,11 @@ type (
 	volume struct {
 		metav1.ObjectMeta `json:"metadata"`
 		Spec              struct {
-			ReclaimPolicy string `json:"persistentVolumeReclaimPolicy"`
+			ReclaimPolicy string            `json:"persistentVolumeReclaimPolicy"`
+			Class         string            `json:"storageClassName"`
+			AccessModes   []string          `json:"accessModes"`
+			Capacity      map[string]string `json:"capacity"`
+			ClaimRef      reference         `json:"claimRef"`
 			Local         struct {
 				Path string `json:"path"`
 			} `json:"local"`
@@ -112,9 +116,13 @@ func list[T any](ctx context.Context, client *kube.Client, resource schema.Group
 
 // patchMetadata fails if the object has changed since it was read.
 func patchMetadata(ctx context.Context, client *kube.Client, resource schema.GroupVersionResource, seen metav1.ObjectMeta, field string, value any) error {
-	patch, err := json.Marshal(object{"metadata": object{"resourceVersion": seen.ResourceVersion, field: value}})
+	return patch(ctx, client, resource, seen, object{"metadata": object{"resourceVersion": seen.ResourceVersion, field: value}})
+}
+
+func patch(ctx context.Context, client *kube.Client, resource schema.GroupVersionResource, seen metav1.ObjectMeta, change object) error {
+	body, err := json.Marshal(change)
 	if err == nil {
-		_, err = client.Metadata().Resource(resource).Namespace(seen.Namespace).Patch(ctx, seen.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+		_, err = client.Metadata().Resource(resource).Namespace(seen.Namespace).Patch(ctx, seen.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"muster/internal/finding"
 	"muster/internal/roster"
 )
 
@@ -19,8 +20,8 @@ type fate int
 const (
 	// keep leaves it as it is.
 	keep fate = iota
-	// erase deletes its directory, and then the volume.
-	erase
+	// retire has its directory set aside, and then deletes the volume.
+	retire
 	// letGo lets the deletion of the volume finish, and touches no data.
 	letGo
 )
@@ -39,18 +40,23 @@ func (v volume) place() (node string, dir Directory, err error) {
 
 func (v volume) ours() bool { return v.Annotations[provisionedByAnnotation] == provisionerName }
 
+// inUse reports whether a claim has the volume, or may get it.
+func (v volume) inUse() bool {
+	return v.ours() && (v.Status.Phase == "Bound" || v.Status.Phase == "Available" && v.DeletionTimestamp == nil)
+}
+
 // fateOf decides. A released volume whose node is no member waits, since a
 // machine that was reset may join again with its data; deleting the volume ends the wait.
 func fateOf(v volume, on bool, isMember func(node string) bool) fate {
 	node, _, err := v.place()
-	erasable := on && v.ours() && v.Spec.ReclaimPolicy == "Delete"
+	deletable := on && v.ours() && v.Spec.ReclaimPolicy == "Delete"
 	switch {
-	case v.DeletionTimestamp == nil && erasable && v.Status.Phase == "Released":
-		return erase
+	case v.DeletionTimestamp == nil && deletable && v.Status.Phase == "Released":
+		return retire
 	case v.DeletionTimestamp == nil || !slices.Contains(v.Finalizers, finalizer) || v.Status.Phase == "Bound":
 		return keep
-	case erasable && v.Status.Phase == "Released" && err == nil && isMember(node):
-		return erase
+	case deletable && v.Status.Phase == "Released" && err == nil && isMember(node):
+		return retire
 	}
 	return letGo
 }
@@ -72,7 +78,7 @@ func (p *Provisioner) SyncVolumes(ctx context.Context) error {
 			reclaims = append(reclaims, p.warning(referenceTo("PersistentVolume", v.ObjectMeta), "VolumeFailedDelete", func(ctx context.Context) error {
 				return p.reclaim(ctx, v.Name)
 			}))
-		} else if node, dir, err := v.place(); err == nil && v.ours() && v.Status.Phase == "Bound" {
+		} else if node, dir, err := v.place(); err == nil && v.inUse() {
 			bound[node] = append(bound[node], dir)
 		}
 	}
@@ -95,8 +101,8 @@ func (p *Provisioner) reclaim(ctx context.Context, name string) error {
 	switch p.fateOf(v) {
 	case keep:
 		return nil
-	case erase:
-		if err := p.erase(ctx, v); err != nil {
+	case retire:
+		if err := p.retire(ctx, v); err != nil {
 			return err
 		}
 	case letGo:
@@ -116,7 +122,7 @@ func unlessOvertaken(err error) error {
 	return err
 }
 
-func (p *Provisioner) erase(ctx context.Context, v volume) error {
+func (p *Provisioner) retire(ctx context.Context, v volume) error {
 	node, dir, err := v.place()
 	if err != nil {
 		return fmt.Errorf("nothing is deleted: %w", err)
@@ -125,7 +131,13 @@ func (p *Provisioner) erase(ctx context.Context, v volume) error {
 	if member == nil {
 		return fmt.Errorf("the directory is deleted when %s joins again; if that machine is gone for good, delete this volume", node)
 	}
-	if err := p.Ask(ctx, member.ID, typeDelete, dir, nil); err != nil {
+	was := origin{Class: v.Spec.Class, Size: v.Spec.Capacity["storage"]}
+	if ref := v.Spec.ClaimRef; ref.Name != "" {
+		was.Claim = ref.Namespace + "/" + ref.Name
+	}
+	if err := p.Ask(ctx, member.ID, typeRetire, retireRequest{dir, was}, nil); finding.Is(err, finding.VersionSkew) {
+		return fmt.Errorf("the directory stays until %s is upgraded, since its Muster would erase it with no way back", node)
+	} else if err != nil {
 		return fmt.Errorf("the directory on %s is not deleted yet: %w", node, err)
 	}
 	return nil
