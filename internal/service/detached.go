@@ -1,0 +1,61 @@
+package service
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"muster/internal/finding"
+	"muster/internal/roster"
+	"muster/internal/state"
+)
+
+const detachedLog = "/var/log/muster.log"
+
+// detached runs the node in a session of its own, on a machine that has no systemd.
+type detached struct{ gone chan struct{} }
+
+func (*detached) files(string, roster.Role) map[string]string { return nil }
+
+func (d *detached) start(_ context.Context, binary string, role roster.Role, stopped bool) error {
+	if !stopped {
+		return nil
+	}
+	log, err := os.OpenFile(detachedLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return state.ExplainWrite(detachedLog, err)
+	}
+	defer log.Close()
+	cmd := exec.Command(binary, string(role))
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = "/", log, log, &syscall.SysProcAttr{Setsid: true}
+	cmd.Env = append(ProxiesIn(os.Environ()), "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	gone := make(chan struct{})
+	d.gone = gone
+	go func() {
+		_ = cmd.Wait()
+		close(gone)
+	}()
+	return nil
+}
+
+func (d *detached) ended(context.Context) error {
+	select {
+	case <-d.gone:
+		log, _ := os.ReadFile(detachedLog)
+		return exited(log, "read "+detachedLog)
+	default:
+		return nil
+	}
+}
+
+func (*detached) disable(context.Context) error { return nil }
+func (*detached) forget(context.Context) error  { return nil }
+
+func (*detached) caveats() []*finding.Finding {
+	return []*finding.Finding{finding.New(finding.HostUnsupported, "this machine has no systemd, so nothing starts Muster at the next boot").
+		With("log", "%s", detachedLog).WithFix("have its init system run muster with its role as the only argument").AsWarning()}
+}
