@@ -102,6 +102,8 @@ func printMembers(out io.Writer, list node.Members) {
 		}
 		if member.Kubeadm {
 			condition = "joined by kubeadm"
+		} else if member.EtcdDown {
+			condition += ", etcd is down"
 		} else if member.Leader {
 			condition += ", leads etcd"
 		} else if slices.Contains(member.Duties, roster.EtcdDuty) && !member.Voter {

@@ -79,7 +79,11 @@ func printStatus(out io.Writer, status node.Status) {
 		}
 	}
 	if tolerated := cluster.FailuresTolerated; tolerated != nil {
-		rows = append(rows, []string{"Quorum", fmt.Sprintf("server failures that the cluster can still take: %d", *tolerated)})
+		quorum := fmt.Sprintf("server failures that the cluster can still take: %d", *tolerated)
+		if len(cluster.VotersDown) > 0 {
+			quorum += "; no working etcd on " + strings.Join(cluster.VotersDown, ", ")
+		}
+		rows = append(rows, []string{"Quorum", quorum})
 	}
 	console.Table(out, rows)
 	printVerdict(out, status.Findings)

@@ -35,6 +35,9 @@ func TestNextStep(t *testing.T) {
 		{"no heir who is leaving too", "a:leaving b:leaving c", "a b c", 0, HandOver, "c"},
 		{"a server has left etcd", "a b:leaving", "a", 0, Bury, "b"},
 		{"leaving has become unsafe", "a b:leaving c:down", "a b c", time.Second, Stay, "b"},
+		{"a dead etcd beside a live supervisor is no vote", "a b:leaving c:broken", "a b c", 0, Stay, "b"},
+		{"a dead etcd is no heir", "a:leaving b:broken c d", "a b c d", 0, HandOver, "c"},
+		{"a server leaves whose etcd is dead", "a b c:leaving,broken", "a b c", 0, Unseat, "c"},
 		{"the dead go before the leaving", "a b:leaving c:removed,down", "a b c", time.Second, Unseat, "c"},
 	} {
 		members, presence := rostertest.Servers(c.members)
@@ -48,7 +51,7 @@ func TestNextStep(t *testing.T) {
 				return 0
 			}
 			return c.absence
-		})
+		}, presence.Works)
 		if step.Action != c.action || step.MemberID != c.object {
 			t.Errorf("%s: got %+v, want action %d on %q", c.name, step, c.action, c.object)
 		}

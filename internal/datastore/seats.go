@@ -40,6 +40,11 @@ func (s Seats) MemberIDs() (ids []string) {
 	return ids
 }
 
+// Voters lists the holders of the seats that have a vote.
+func (s Seats) Voters() []string {
+	return slices.DeleteFunc(slices.Clone(s), func(seat Seat) bool { return seat.Learner }).MemberIDs()
+}
+
 func seatsOf(members []*etcdserverpb.Member) (seats Seats) {
 	for _, member := range members {
 		id := strings.TrimSuffix(strings.TrimPrefix(member.PeerURLs[0], peerURLPrefix), peerURLSuffix)

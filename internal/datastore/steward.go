@@ -40,16 +40,21 @@ type Step struct {
 	Reason   string
 }
 
+// RestsOnVotes reports whether the step was chosen by counting the members that work, which is then worth doing afresh.
+func (s Step) RestsOnVotes() bool {
+	return s.Action == HandOver || s.Action == Stay || s.Action == Unseat && !s.Seat.Learner
+}
+
 // Attendance says for how long a server has been out of touch. It is zero for one that is connected.
 type Attendance func(memberID string) time.Duration
 
 // NextStep decides one change. seats must have been read before members, so that
-// a seat with no member is never merely newer than the roster.
-func NextStep(seats Seats, members *roster.State, leader string, absence Attendance) Step {
+// a seat with no member is never merely newer than the roster. works says whose etcd does.
+func NextStep(seats Seats, members *roster.State, leader string, absence Attendance, works func(memberID string) bool) Step {
 	for _, seat := range seats {
 		member := members.Members[seat.MemberID]
 		if member == nil || member.Phase != roster.Active || (seat.Learner && absence(seat.MemberID) > LearnerPatience) {
-			if step, safe := unseat(seat, seats, members, leader, absence); safe {
+			if step, safe := unseat(seat, seats, members, leader, works); safe {
 				return step
 			}
 		}
@@ -60,7 +65,7 @@ func NextStep(seats Seats, members *roster.State, leader string, absence Attenda
 		case server.Leaving != "" && !seated:
 			return Step{Action: Bury, MemberID: server.ID, Reason: server.Leaving}
 		case server.Leaving != "":
-			if step, safe := unseat(seat, seats, members, leader, absence); safe {
+			if step, safe := unseat(seat, seats, members, leader, works); safe {
 				return step
 			}
 			return Step{Action: Stay, MemberID: server.ID}
@@ -74,9 +79,9 @@ func NextStep(seats Seats, members *roster.State, leader string, absence Attenda
 }
 
 // unseat returns the next step in freeing a seat, and whether the voters that stay would have a majority.
-func unseat(seat Seat, seats Seats, members *roster.State, leader string, absence Attendance) (Step, bool) {
+func unseat(seat Seat, seats Seats, members *roster.State, leader string, works func(memberID string) bool) (Step, bool) {
 	staying := slices.DeleteFunc(slices.Clone(seats), func(other Seat) bool { return other.Learner || other == seat })
-	running := slices.DeleteFunc(slices.Clone(staying), func(other Seat) bool { return absence(other.MemberID) > 0 })
+	running := slices.DeleteFunc(slices.Clone(staying), func(other Seat) bool { return !works(other.MemberID) })
 	if !seat.Learner && len(running) <= len(staying)/2 {
 		return Step{}, false
 	}

@@ -15,7 +15,7 @@ var quorumCatalog = []Declaration{
 	},
 	{
 		Code: QuorumAtRisk, Kind: "Quorum", Severity: Error,
-		Meaning: "The change would leave the cluster without a majority of its servers, or without any server. As a warning: the cluster has several servers and would not survive the loss of one more.",
+		Meaning: "The change would leave the cluster without a majority of its servers, or without any server. As a warning: the cluster has several servers and would not survive the loss of one more. A server counts only while its etcd works.",
 		Fix:     "add or repair a server first",
 	},
 	{

@@ -168,6 +168,11 @@ func (r *run) install(ctx context.Context, m *machine, action Action, server *ma
 		}
 		in.Token = token.Text
 	}
+	if m.Healthy && m.has(roster.EtcdDuty) {
+		if err := r.awaitSpareVote(ctx, m); err != nil {
+			return err
+		}
+	}
 	drains := r.Drain && m.Healthy && m.has(roster.WorkerDuty)
 	if drains {
 		r.say(m, "draining")

@@ -111,6 +111,9 @@ func (s *Server) serveLeave(ctx context.Context, c *caller, message wire.Message
 	if err := s.Presence.checkClone(member.ID, member.Name, clip(request.Instance)); err != nil {
 		return err
 	}
+	if member.Voter && member.Leaving == "" && s.Presence.Recount != nil {
+		s.Presence.Recount(ctx)
+	}
 	if err := s.update(ctx, c, func(state *roster.State) error {
 		return state.Remove(member.ID, roster.Left, clock.Now(), s.Presence)
 	}); err != nil {

@@ -1,6 +1,7 @@
 package join
 
 import (
+	"context"
 	"net/netip"
 	"slices"
 	"sync"
@@ -33,6 +34,9 @@ type Presence struct {
 	Reaches func(id string) bool
 	// Elsewhere, if set, asks the other servers for their Sighting of a member that is not attached here.
 	Elsewhere func(id, except string) (source netip.Addr, seen bool)
+	// EtcdWorks, if set, reports whether a server's etcd worked when it was last examined, which Recount does now.
+	EtcdWorks func(id string) bool
+	Recount   func(context.Context)
 
 	started time.Time
 	mu      sync.Mutex
@@ -106,6 +110,9 @@ func (p *Presence) Attached() (ids []string) {
 func (p *Presence) Connected(id string) bool {
 	return p.Session(id) != nil || (p.Reaches != nil && p.Reaches(id))
 }
+
+// Works implements roster.Presence.
+func (p *Presence) Works(id string) bool { return p.EtcdWorks != nil && p.EtcdWorks(id) }
 
 // Online errs on the side of the holder: see roster.Presence.
 func (p *Presence) Online(id string) bool {

@@ -56,6 +56,8 @@ type ServerHello struct {
 	Generation roster.Generation `json:"generation"`
 	// Quorum is set if the server is part of a working majority of that generation.
 	Quorum bool `json:"quorum,omitempty"`
+	// EtcdDown is set if the server has a vote, and its etcd does not work.
+	EtcdDown bool `json:"etcdDown,omitempty"`
 }
 
 // abandonRequest says that the node wants another cluster, so that this server's

@@ -31,8 +31,8 @@ type Server struct {
 	Attempts    *Attempts
 	Mesh        *Mesh
 	APIReady    *latest.Value[bool]
-	// Standing, if set, returns the generation as it is now, and whether this server has a quorum in it.
-	Standing func() (roster.Generation, bool)
+	// Standing, if set, says how this server stands now.
+	Standing func() Standing
 	// Stragglers collects the nodes that joined after the backup that the cluster was restored from.
 	Stragglers *Stragglers
 	// Requests returns what an attached member may ask for.
@@ -40,6 +40,12 @@ type Server struct {
 
 	failures limiter
 	feed     feed
+}
+
+// Standing is the part of a ServerHello that changes while the server runs.
+type Standing struct {
+	Generation       roster.Generation
+	Quorum, EtcdDown bool
 }
 
 // caller is the other end of one conversation.
@@ -98,9 +104,10 @@ func (s *Server) converse(ctx context.Context, c *caller) error {
 		return finding.New(finding.VersionSkew, "Muster %.40s on this machine speaks no join protocol that Muster %s on the server knows", c.hello.Muster, version.Muster).
 			With("server", "protocol %d", Protocol).WithFix("upgrade the servers first")
 	}
-	hello := ServerHello{Protocol, version.Muster, s.Kubernetes, clock.Now(), s.Cluster.ID, s.Cluster.Generation, false}
+	hello := ServerHello{Protocol: Protocol, Muster: version.Muster, Kubernetes: s.Kubernetes, Time: clock.Now(), ClusterID: s.Cluster.ID, Generation: s.Cluster.Generation}
 	if s.Standing != nil {
-		hello.Generation, hello.Quorum = s.Standing()
+		standing := s.Standing()
+		hello.Generation, hello.Quorum, hello.EtcdDown = standing.Generation, standing.Quorum, standing.EtcdDown
 	}
 	if err := c.Send(wire.TypeOK, hello); err != nil {
 		return err

@@ -21,6 +21,7 @@ type Sighting struct {
 	ServerID   string
 	Generation roster.Generation
 	Quorum     bool
+	EtcdDown   bool
 }
 
 // Survey greets all the endpoints at once, and returns those that answer for the trusted cluster.
@@ -30,7 +31,7 @@ func (c Client) Survey(ctx context.Context, endpoints []address.Endpoint, trust 
 	for i, endpoint := range endpoints {
 		greeting.Go(func() {
 			if talk, err := c.greet(ctx, endpoint, &trust); err == nil {
-				sightings[i] = Sighting{endpoint, talk.server.ServerID, talk.hello.Generation, talk.hello.Quorum}
+				sightings[i] = Sighting{endpoint, talk.server.ServerID, talk.hello.Generation, talk.hello.Quorum, talk.hello.EtcdDown}
 				talk.close()
 			}
 		})

@@ -147,6 +147,9 @@ func (s *server) revokeToken(ctx context.Context, which string) (revoked Token, 
 }
 
 func (s *server) changeMember(ctx context.Context, name string, change func(*roster.State, *roster.Member) error) (changed Member, err error) {
+	if member, err := s.roster.Latest.Get().Find(name); err == nil && member.Role == roster.Server {
+		s.recount(ctx)
+	}
 	err = s.update(ctx, func(members *roster.State) error {
 		member, err := members.Find(name)
 		if err != nil {
@@ -165,15 +168,20 @@ func (s *server) removeMember(ctx context.Context, name string) (Member, error) 
 		return members.Remove(member.ID, "an administrator removed it, on "+s.self.Name, clock.Now(), s.presence)
 	})
 	// A server that removes itself will not be there to see the end.
-	if err == nil && removed.ID != s.self.ID {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		_, _ = s.gated.Await(ctx, func(members *roster.State) bool {
-			member := members.Members[removed.ID]
-			return member == nil || (member.Removal != nil && member.Removal.Cleaned)
-		})
+	if err != nil || removed.ID == s.self.ID {
+		return removed, err
 	}
-	return removed, err
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, _ = s.gated.Await(ctx, func(members *roster.State) bool {
+		member := members.Members[removed.ID]
+		return member == nil || (member.Removal != nil && member.Removal.Cleaned)
+	})
+	if member := s.roster.Latest.Get().Members[removed.ID]; member != nil && member.Phase == roster.Active && member.Leaving == "" {
+		return removed, s.quorum().Explain(finding.New(finding.QuorumAtRisk, "%q stays after all: etcd's leader found that the others would have no majority", member.Name)).
+			WithFix("bring the missing servers back, or remove them first")
+	}
+	return removed, nil
 }
 
 func (s *server) replaceMember(ctx context.Context, name string) (Member, error) {

@@ -91,6 +91,7 @@ func (s *server) lendEtcd(ctx context.Context, stream wire.Conn, _ wire.Message)
 // awaitEtcd returns once this server has an etcd that takes writes, or ctx has ended.
 func (s *server) awaitEtcd(ctx, plumbing context.Context, program string) error {
 	if s.self.NoEtcd {
+		s.keepCounting(ctx, nil)
 		if err := s.borrowEtcd(plumbing); err != nil {
 			return err
 		}
@@ -98,6 +99,7 @@ func (s *server) awaitEtcd(ctx, plumbing context.Context, program string) error 
 	}
 	s.standInForPeers(plumbing)
 	etcd := s.startEtcd(program)
+	s.keepCounting(ctx, etcd)
 	s.repair(ctx, "vote", time.Hour, func(ctx context.Context) error { return s.claimVote(ctx, etcd) }, &etcd.State)
 	if _, err := s.voting.Await(ctx, latest.True); err == nil {
 		_ = etcd.Ready(ctx)

@@ -94,7 +94,7 @@ func (s *server) listEndpoints(context.Context, wire.None) (list Endpoints, _ er
 }
 
 func (s *server) floatingHolder(endpoint roster.Endpoint) string {
-	return roster.FloatingHolder(endpoint, s.keeper.View.Get().Peers, s.leader.Get(), s.mesh.Reaches)
+	return roster.FloatingHolder(endpoint, s.keeper.View.Get().Peers, s.leader.Get(), s.works)
 }
 
 // announcements is how many renewals in a row also tell the LAN, in case one packet is lost.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"muster/internal/finding"
+	"muster/internal/join"
 	"muster/internal/latest"
-	"muster/internal/roster"
 	"muster/internal/supervise"
 )
 
@@ -16,24 +16,29 @@ const (
 	sickAfter = 5 * time.Second
 )
 
-// quorum counts the votes that this server can reach. It needs no quorum itself.
-func (s *server) quorum() roster.Quorum {
-	return roster.Count(s.keeper.View.Get().Peers, s.mesh.Reaches)
-}
-
 // checkQuorum says how the cluster stands. Servers that start together get a moment to find one another.
 func (s *server) checkQuorum(context.Context) error {
 	quorum := s.quorum()
-	if s.remembered().Joining || (len(quorum.Missing) > 0 && time.Since(s.started) < meshGrace) {
+	if s.remembered().Joining || (len(quorum.Missing) > 0 && (time.Since(s.started) < meshGrace || s.etcdIsStarting())) {
 		return nil
+	}
+	if quorum.Lost() && quorum.Voters == 1 && !s.self.NoEtcd {
+		return quorum.Explain(finding.New(finding.QuorumLost, "etcd does not work on the cluster's only voter, so the API is down")).
+			WithFix("read %s, and check this server's disk", s.paths.InData("logs", "etcd.log"))
 	}
 	// With a path cut, a server can lack a majority of its own and still follow a leader that has one.
 	if quorum.Lost() && s.leader.Get() == "" {
-		return quorum.Explain(finding.New(finding.QuorumLost, "this server cannot reach a majority of the servers, so the API is down here")).
+		return quorum.Explain(finding.New(finding.QuorumLost, "this server cannot reach a majority of the servers with a working etcd, so the API is down here")).
 			WithFix("start the missing servers, or restore the network between them, and the cluster resumes by itself; if they are gone for good, run %s on one that is left",
 				finding.Command("muster", "recover"))
 	}
 	return quorum.Warning().OrNil()
+}
+
+// standing is what this server tells every caller about itself.
+func (s *server) standing() join.Standing {
+	down := s.etcdIsDown()
+	return join.Standing{Generation: s.keeper.View.Get().Cluster.Generation, Quorum: s.hasQuorum() && !down, EtcdDown: down}
 }
 
 // checkAPI decides whether nodes may use this server's API. With no other server

@@ -50,7 +50,7 @@ func Recover(ctx context.Context, cfg *config.Config, supersedes bool, confirm f
 		}
 		view := savedView(r.paths, r.old)
 		seen := r.otherServers(ctx, p, view, r.old.Authorities)
-		if err := checkRecovery(view, r.old.Self.ID, r.status.Cluster.Quorum, seen); err != nil && (!supersedes || r.status.Cluster.Quorum) {
+		if err := checkRecovery(view, r.old.Self.ID, r.status, seen); err != nil && (!supersedes || r.status.Cluster.Quorum) {
 			return Revived{}, err
 		}
 		if err := r.unpack(); err != nil {
@@ -82,17 +82,26 @@ func Recover(ctx context.Context, cfg *config.Config, supersedes bool, confirm f
 	})
 }
 
-// checkRecovery refuses while the cluster has a quorum, or the servers for one.
-func checkRecovery(view join.View, self string, ownQuorum bool, seen []join.Sighting) error {
-	quorum := roster.Count(view.Peers, func(id string) bool {
-		return id == self || slices.ContainsFunc(seen, func(server join.Sighting) bool { return server.ServerID == id })
-	})
+// checkRecovery refuses while the cluster has a quorum, or the working members for one. own is zero if this server is stopped.
+func checkRecovery(view join.View, self string, own Status, seen []join.Sighting) error {
+	works := func(id string) bool {
+		peer, _ := view.Peer(id)
+		return peer.Voter && !slices.Contains(own.Cluster.VotersDown, peer.Name) &&
+			slices.ContainsFunc(seen, func(server join.Sighting) bool { return server.ServerID == id && !server.EtcdDown })
+	}
+	// A server that is stopped may well work once it is started.
+	quorum := roster.Count(view.Peers, func(id string) bool { return id == self && !own.Node.EtcdDown || works(id) })
+	fitter := slices.IndexFunc(view.Peers, func(peer roster.Peer) bool { return works(peer.ID) })
 	refusal := withSightings(quorum.Explain(finding.New(finding.ClusterAlive, "the cluster has a majority of its servers, so there is nothing to recover")), seen)
 	switch {
-	case ownQuorum:
+	case own.Cluster.Quorum:
 		return refusal.WithFix("to be rid of a server that is gone, remove it")
 	case slices.ContainsFunc(seen, func(server join.Sighting) bool { return server.Quorum }), quorum.Voters > 1 && !quorum.Lost():
 		return refusal.WithFix("start this server, and read the status of each; to make the others follow this one all the same, add --supersede")
+	case own.Node.EtcdDown && fitter >= 0:
+		name := view.Peers[fitter].Name
+		return quorum.Explain(finding.New(finding.ClusterAlive, "etcd does not work here and does on %q, which may therefore have newer data", name)).
+			WithFix("run the command on %s; to make the others follow this server all the same, add --supersede", name)
 	}
 	return nil
 }

@@ -14,20 +14,25 @@ import (
 
 func TestWhenRecoveryIsRefused(t *testing.T) {
 	for name, c := range map[string]struct {
-		servers   string
-		ownQuorum bool
-		seen      []join.Sighting
-		refused   bool
+		servers string
+		own     Status
+		seen    []join.Sighting
+		refused bool
 	}{
-		"one of three":            {"a b c", false, nil, false},
-		"two of five":             {"a b c d e", false, []join.Sighting{{ServerID: "b"}}, false},
-		"a lone server, stopped":  {"a", false, nil, false},
-		"its own quorum works":    {"a b c", true, nil, true},
-		"a majority would answer": {"a b c", false, []join.Sighting{{ServerID: "b"}}, true},
-		"another has a quorum":    {"a b c d e", false, []join.Sighting{{ServerID: "b", Quorum: true}}, true},
+		"one of three":            {"a b c", Status{}, nil, false},
+		"two of five":             {"a b c d e", Status{}, []join.Sighting{{ServerID: "b"}}, false},
+		"a lone server, stopped":  {"a", Status{}, nil, false},
+		"its own quorum works":    {"a b c", Status{Cluster: ClusterStatus{Quorum: true}}, nil, true},
+		"a majority would answer": {"a b c", Status{}, []join.Sighting{{ServerID: "b"}}, true},
+		"another has a quorum":    {"a b c d e", Status{}, []join.Sighting{{ServerID: "b", Quorum: true}}, true},
+
+		"the others say that their etcd is dead": {"a b c", Status{}, []join.Sighting{{ServerID: "b", EtcdDown: true}, {ServerID: "c", EtcdDown: true}}, false},
+		"this server has found theirs dead":      {"a b c", Status{Cluster: ClusterStatus{VotersDown: []string{"b", "c"}}}, []join.Sighting{{ServerID: "b"}, {ServerID: "c"}}, false},
+		"another has the only etcd that works":   {"a b c", Status{Node: Member{EtcdDown: true}}, []join.Sighting{{ServerID: "b"}}, true},
+		"no etcd works":                          {"a b c", Status{Node: Member{EtcdDown: true}}, []join.Sighting{{ServerID: "b", EtcdDown: true}}, false},
 	} {
 		members, _ := rostertest.Servers(c.servers)
-		if err := checkRecovery(join.View{Peers: members.Peers()}, "a", c.ownQuorum, c.seen); finding.Is(err, finding.ClusterAlive) != c.refused {
+		if err := checkRecovery(join.View{Peers: members.Peers()}, "a", c.own, c.seen); finding.Is(err, finding.ClusterAlive) != c.refused {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

@@ -58,6 +58,10 @@ type server struct {
 	// leader is the ID of the member that leads etcd, or empty if this server sees none.
 	leader latest.Value[string]
 	term   atomic.Uint64
+	// conditions holds how the etcd of each voter in reach is doing. examining guards changes to it.
+	conditions  latest.Value[datastore.Conditions]
+	examining   sync.Mutex
+	etcdStarted atomic.Bool
 	// voting is set once this server has a vote in etcd.
 	voting latest.Value[bool]
 	// running is set once the whole control plane has started.
@@ -75,6 +79,7 @@ func (n *node) newServer(plumbing context.Context, m *member) (*server, error) {
 	s.controlPlaneKeys.Set(noSerial)
 	s.mesh = &join.Mesh{Keeper: m.keeper, Requests: s.peerRequests()}
 	s.presence.Reaches, s.presence.Elsewhere = s.mesh.Reaches, s.seenElsewhere
+	s.presence.EtcdWorks, s.presence.Recount = s.works, s.recount
 	var err error
 	if s.etcdClient, err = s.etcd.Connect(); err != nil {
 		return nil, err
@@ -116,7 +121,7 @@ func (s *server) openDoor(ctx context.Context) error {
 	joins := &join.Server{
 		Name: s.self.Name, Cluster: s.remembered().Cluster, Kubernetes: version.Kubernetes, Authorities: s.authorities(),
 		Roster: s.roster, Presence: s.presence, Attempts: s.attempts, Mesh: s.mesh, APIReady: &s.apiReady, Requests: s.memberRequests,
-		Stragglers: &s.stragglers, Standing: func() (roster.Generation, bool) { return s.keeper.View.Get().Cluster.Generation, s.hasQuorum() },
+		Stragglers: &s.stragglers, Standing: s.standing,
 	}
 	door := &link.Door{TLS: config, Muster: joins.Serve, Detour: s.detour, API: func(ctx context.Context, conn *net.TCPConn) error {
 		if _, err := s.apiReady.Await(ctx, latest.True); err != nil {
@@ -150,7 +155,7 @@ func (s *server) start(ctx, plumbing context.Context) error {
 		return err
 	}
 	s.tasks.Go(func() { s.mesh.Run(plumbing) })
-	s.repair(ctx, "quorum", healthInterval, s.checkQuorum, &s.mesh.Sessions, &s.keeper.View, &s.leader)
+	s.repair(ctx, "quorum", healthInterval, s.checkQuorum, &s.conditions, &s.mesh.Sessions, &s.keeper.View, &s.leader)
 	programs, err := s.programs.datastore()
 	if err != nil {
 		return err
@@ -167,12 +172,12 @@ func (s *server) start(ctx, plumbing context.Context) error {
 	s.repair(ctx, otherWrites, firstRepairRetry, s.lasting(otherWrites, func(ctx context.Context) error {
 		return passing(s.etcdClient.Watch(ctx, func() { _ = s.update(ctx, func(*roster.State) error { return nil }) }))
 	}))
-	s.repair(ctx, "etcd's members", stewardInterval, (&steward{server: s}).step, &s.roster.Latest, &s.mesh.Sessions)
+	s.repair(ctx, "etcd's members", stewardInterval, (&steward{server: s}).step, &s.roster.Latest, &s.mesh.Sessions, &s.conditions)
 	if !s.self.NoEtcd {
 		s.repair(ctx, "etcd's upkeep", upkeepInterval, (&upkeep{server: s}).step)
 	}
 	s.keepFloating(ctx)
-	s.repair(ctx, "gate", time.Minute, s.writeGate, &s.roster.Latest, &s.mesh.Sessions)
+	s.repair(ctx, "gate", time.Minute, s.writeGate, &s.roster.Latest, &s.mesh.Sessions, &s.conditions)
 	s.repair(ctx, "roster", checkInterval, s.sweep)
 	s.repair(ctx, "departed", time.Hour, s.saveDeparted, &s.roster.Latest)
 	s.repair(ctx, "keys", checkInterval, s.watchKeys, &s.roster.Latest, &s.keys)

@@ -45,6 +45,8 @@ type ClusterStatus struct {
 	ServersInReach int `json:"serversInReach"`
 	// FailuresTolerated is how many more servers may fail. Only a server counts it.
 	FailuresTolerated *int `json:"failuresTolerated,omitempty"`
+	// VotersDown names the voters that this server does not reach, or whose etcd does not work.
+	VotersDown []string `json:"votersDown,omitempty"`
 	// Quorum is set on a server that follows a leader in etcd, or is it.
 	Quorum bool `json:"quorum,omitempty"`
 	// Awaits is the duty that no member of a split cluster has yet.
@@ -68,6 +70,8 @@ type Member struct {
 	// Kubeadm is set on a stock kubelet. It holds no session, and so is never Online.
 	Kubeadm bool `json:"kubeadm,omitempty"`
 	Online  bool `json:"online"`
+	// EtcdDown is set on a voter that is online, and whose etcd does not work.
+	EtcdDown bool `json:"etcdDown,omitempty"`
 	// A server is first a Learner in etcd and then a Voter, and one is the Leader.
 	Learner    bool           `json:"learner,omitempty"`
 	Voter      bool           `json:"voter,omitempty"`
@@ -116,11 +120,13 @@ func (n *node) status(ctx context.Context, _ wire.None) (Status, error) {
 	status.Components = m.children.Statuses()
 	s := n.server.Get()
 	if s != nil {
-		status.Node.Leader, status.Cluster.FailuresTolerated = s.leader.Get() == m.self.ID, new(max(s.quorum().Tolerance(), 0))
+		quorum := s.quorum()
+		status.Node.Leader, status.Node.EtcdDown = s.leader.Get() == m.self.ID, s.etcdIsDown()
+		status.Cluster.FailuresTolerated, status.Cluster.VotersDown = new(max(quorum.Tolerance(), 0)), quorum.Missing
 		status.Cluster.Term, status.Cluster.Quorum = s.term.Load(), s.leader.Get() != ""
 		status.Components = append(s.controlPlane.Statuses(), status.Components...)
 	}
-	status.Ready = n.ready.Get() && len(m.keeper.Routes.Get()) > 0 && len(finding.Errors(status.Findings)) == 0 &&
+	status.Ready = n.ready.Get() && !status.Node.EtcdDown && len(m.keeper.Routes.Get()) > 0 && len(finding.Errors(status.Findings)) == 0 &&
 		!slices.ContainsFunc(status.Components, func(child supervise.Status) bool { return !child.Ready })
 	if s != nil {
 		status.Findings = append(status.Findings, s.membersFindings(ctx)...)
@@ -175,6 +181,7 @@ func (n *node) listMembers(ctx context.Context, _ wire.None) (Members, error) {
 			described := describe(member.Peer, slices.Contains(online, member.ID))
 			seat, _ := seats.Of(member.ID)
 			described.Learner = seat.Learner
+			described.EtcdDown = member.Voter && s.mesh.Reaches(member.ID) && !s.works(member.ID)
 			described.Leader = member.ID == s.leader.Get()
 			described.Joined, described.LastSeen = member.Joined, s.presence.Seen(member.ID).UTC()
 			described.Vitals = s.vitalsOf(member.ID)

@@ -25,12 +25,12 @@ type steward struct {
 	missingSince map[string]time.Time
 }
 
-func (s *steward) step(ctx context.Context) error {
+func (s *steward) step(parent context.Context) error {
 	members := s.roster.Latest.Get()
-	if len(members.Servers()) == 1 && members == s.reviewed {
+	if len(members.Servers()) == 1 && members == s.reviewed && s.leader.Get() != "" && s.conditions.Get()[s.self.ID] == datastore.Serving {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+	ctx, cancel := context.WithTimeout(parent, etcdTimeout)
 	defer cancel()
 	status, err := s.etcdClient.Status(ctx)
 	if err != nil || status.Leader == 0 {
@@ -64,11 +64,15 @@ func (s *steward) step(ctx context.Context) error {
 	if members, err = s.roster.Current(ctx); err != nil {
 		return passing(err)
 	}
-	next := datastore.NextStep(seats, members, s.self.ID, s.absence)
+	next := datastore.NextStep(seats, members, s.self.ID, s.absence, s.works)
+	if next.RestsOnVotes() {
+		s.examine(parent, seats.Voters())
+		next = datastore.NextStep(seats, members, s.self.ID, s.absence, s.works)
+	}
 	if next.Action == datastore.Nothing {
 		s.reviewed, s.lastReviewed = members, time.Now()
 	}
-	return passing(s.take(ctx, next, members))
+	return passing(s.take(parent, next, members))
 }
 
 func (s *steward) setLeader(id string) {
@@ -100,6 +104,8 @@ func (s *steward) absence(id string) time.Duration {
 }
 
 func (s *steward) take(ctx context.Context, step datastore.Step, members *roster.State) error {
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+	defer cancel()
 	name := step.MemberID
 	if member := members.Members[step.MemberID]; member != nil {
 		name = member.Name
@@ -119,7 +125,7 @@ func (s *steward) take(ctx context.Context, step datastore.Step, members *roster
 			return nil
 		})
 	case datastore.Stay:
-		s.log.Warn(name + " stays after all: without it, too few servers are running for a majority")
+		s.log.Warn(name + " stays after all: without it, too few servers have a working etcd for a majority")
 		return s.update(ctx, func(members *roster.State) error {
 			members.Edit(step.MemberID, func(m *roster.Member) { m.Leaving = "" })
 			return nil
@@ -136,7 +142,7 @@ func (s *server) stepDown(ctx context.Context) error {
 	}
 	seats, err := s.etcdClient.Seats(ctx)
 	for _, seat := range seats {
-		if !seat.Learner && seat.MemberID != s.self.ID && s.mesh.Reaches(seat.MemberID) {
+		if !seat.Learner && seat.MemberID != s.self.ID && s.works(seat.MemberID) {
 			return s.etcdClient.HandOver(ctx, seat)
 		}
 	}

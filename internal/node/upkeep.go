@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -10,6 +11,8 @@ import (
 )
 
 const upkeepInterval = 30 * time.Second
+
+var errNotWhole = errors.New("a voter's etcd does not work")
 
 // upkeep watches this server's own etcd: its disk, and the size of its database.
 type upkeep struct {
@@ -46,6 +49,16 @@ func (u *upkeep) step(ctx context.Context) error {
 	if !settled || len(u.quorum().Missing) > 0 {
 		return nil
 	}
-	u.log.Info(fmt.Sprintf("defragmenting etcd: %d of %d MiB are in use", status.InUse>>20, status.Size>>20))
-	return u.etcdClient.Defragment(ctx, u.stepDown)
+	err = u.etcdClient.Defragment(ctx, func(ctx context.Context) error {
+		// The wait for this server's turn may have been long.
+		if u.recount(ctx); len(u.quorum().Missing) > 0 {
+			return errNotWhole
+		}
+		u.log.Info(fmt.Sprintf("defragmenting etcd: %d of %d MiB are in use", status.InUse>>20, status.Size>>20))
+		return u.stepDown(ctx)
+	})
+	if errors.Is(err, errNotWhole) {
+		return nil
+	}
+	return err
 }

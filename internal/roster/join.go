@@ -32,8 +32,10 @@ type Application struct {
 type Presence interface {
 	// Online reports whether the member is connected, or in the middle of its join.
 	Online(id string) bool
-	// Connected is Online without the benefit of the doubt. Quorums are counted by it.
+	// Connected is Online without the benefit of the doubt.
 	Connected(id string) bool
+	// Works reports whether a server's etcd works, which it need not though the server is connected. Quorums are counted by it.
+	Works(id string) bool
 	// LastSeen says, for a person, when the member was last connected.
 	LastSeen(id string) string
 	// Rivals reports whether the newcomer was seen while the holder was running, and

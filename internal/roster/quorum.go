@@ -9,14 +9,14 @@ import (
 // Quorum counts votes.
 type Quorum struct {
 	Voters int
-	// Missing names the voters that are not connected.
+	// Missing names the voters that are out of reach, or whose etcd does not work.
 	Missing []string
 }
 
 // Majority is how many voters must be running.
 func (q Quorum) Majority() int { return q.Voters/2 + 1 }
 
-// Running is how many voters are connected.
+// Running is how many voters work.
 func (q Quorum) Running() int { return q.Voters - len(q.Missing) }
 
 // Tolerance is how many more voters may fail. It is negative once the quorum is lost.
@@ -26,11 +26,11 @@ func (q Quorum) Tolerance() int { return q.Running() - q.Majority() }
 func (q Quorum) Lost() bool { return q.Voters > 0 && q.Tolerance() < 0 }
 
 // Count returns the quorum of those peers that vote.
-func Count(peers []Peer, connected func(id string) bool) (quorum Quorum) {
+func Count(peers []Peer, works func(id string) bool) (quorum Quorum) {
 	for _, peer := range peers {
 		if peer.Voter {
 			quorum.Voters++
-			if !connected(peer.ID) {
+			if !works(peer.ID) {
 				quorum.Missing = append(quorum.Missing, peer.Name)
 			}
 		}
@@ -78,12 +78,12 @@ func (s *State) CheckRemoval(member *Member, presence Presence) error {
 			staying = append(staying, server.Peer)
 		}
 	}
-	after := Count(staying, presence.Connected)
+	after := Count(staying, presence.Works)
 	if after.Voters == 0 {
 		return OnlyServer(member.Name)
 	}
 	if member.Voter && after.Lost() {
-		return after.Explain(finding.New(finding.QuorumAtRisk, "without %q, too few servers would be running for a majority", member.Name)).
+		return after.Explain(finding.New(finding.QuorumAtRisk, "without %q, too few servers would have a working etcd for a majority", member.Name)).
 			WithFix("bring the missing servers back, or remove them first")
 	}
 	return nil

@@ -23,6 +23,9 @@ func TestRemovingAServer(t *testing.T) {
 		{"a b:leaving", "refused"},
 		{"a b c", "leaving"},
 		{"a b c:down", "refused"},
+		{"a b c:broken", "refused"},
+		{"a:broken b c", "leaving"},
+		{"a:down b c:broken", "refused"},
 		{"a:down b c", "removed"},
 		{"a:learner b c:down d", "removed"},
 		{"a b c:leaving", "leaving"},
@@ -54,13 +57,14 @@ func TestToleranceAndItsWarning(t *testing.T) {
 		"a b":               {0, "third server"},
 		"a b c":             {1, ""},
 		"a b c:down":        {0, "2 running of 3"},
+		"a b c:broken":      {0, "2 running of 3"},
 		"a b:down c:down":   {-1, "b, c"},
 		"a b c d":           {1, ""},
 		"a b c d e":         {2, ""},
 		"a b c d:down e:up": {1, ""},
 	} {
 		state, presence := rostertest.Servers(servers)
-		quorum := roster.Count(state.Peers(), presence.Connected)
+		quorum := roster.Count(state.Peers(), presence.Works)
 		warning := quorum.Warning()
 		if quorum.Tolerance() != want.tolerance || (warning == nil) != (want.warning == "") || (warning != nil && !strings.Contains(warning.Text(), want.warning)) {
 			t.Errorf("%q: tolerance %d and %v, want %+v", servers, quorum.Tolerance(), warning, want)
@@ -69,11 +73,13 @@ func TestToleranceAndItsWarning(t *testing.T) {
 }
 
 func TestDeletedNodeOfANeededServerIsMadeAgain(t *testing.T) {
-	state, presence := rostertest.Servers("a b c:down")
-	state.Edit("a", func(m *roster.Member) { m.NodeUID = "uid" })
-	state.NodeDeleted("", "uid", rostertest.Epoch, presence)
-	if a := state.Members["a"]; a.Phase != roster.Active || a.Leaving != "" || a.NodeUID != "" {
-		t.Errorf("the server is %+v", a)
+	for _, servers := range []string{"a b c:down", "a b c:broken"} {
+		state, presence := rostertest.Servers(servers)
+		state.Edit("a", func(m *roster.Member) { m.NodeUID = "uid" })
+		state.NodeDeleted("", "uid", rostertest.Epoch, presence)
+		if a := state.Members["a"]; a.Phase != roster.Active || a.Leaving != "" || a.NodeUID != "" {
+			t.Errorf("of %q, the server is %+v", servers, a)
+		}
 	}
 }
 

@@ -23,7 +23,7 @@ func (m *Member) RemovedFinding() *finding.Finding {
 	return removed
 }
 
-// Remove ends an active member. It may be repeated. A voter that is running is
+// Remove ends an active member. It may be repeated. A voter that is connected is
 // only marked as leaving: cutting it off while it still counts could cost the
 // quorum that its removal from etcd needs. Bury finishes that.
 func (s *State) Remove(id, reason string, now time.Time, presence Presence) error {

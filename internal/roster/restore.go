@@ -27,6 +27,9 @@ func (Nobody) Online(string) bool { return false }
 // Connected implements Presence.
 func (Nobody) Connected(string) bool { return false }
 
+// Works implements Presence.
+func (Nobody) Works(string) bool { return false }
+
 // LastSeen implements Presence.
 func (Nobody) LastSeen(string) string { return "before the restore" }
 

@@ -19,6 +19,7 @@ interface Member {
   kubeadm?: boolean;
   online: boolean;
   voter?: boolean;
+  etcdDown?: boolean;
   leader?: boolean;
   addresses: string[] | null;
   muster: string;

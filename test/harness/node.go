@@ -163,8 +163,13 @@ func (h *Host) WantReady() {
 
 // Status is the output of `muster status -o json`.
 type Status struct {
-	Node       Member
-	Cluster    struct{ ID string }
+	Node    Member
+	Ready   bool
+	Cluster struct {
+		ID                string
+		FailuresTolerated int
+		Quorum            bool
+	}
 	Components []Component
 	Findings   []*finding.Finding
 }
@@ -173,7 +178,7 @@ type Status struct {
 type Member struct {
 	Name, ID, Role      string
 	Kubernetes          string
-	Online              bool
+	Online, Leader      bool
 	Addresses, PodCIDRs []string
 }
 

@@ -13,8 +13,8 @@ import (
 
 // Seat is a server as `muster node list` shows it.
 type Seat struct {
-	Name, ID, Role                 string
-	Online, Learner, Voter, Leader bool
+	Name, ID, Role                           string
+	Online, Learner, Voter, Leader, EtcdDown bool
 }
 
 // Seats returns the servers as this one sees them.
@@ -27,7 +27,7 @@ func (h *Host) Seats() ([]Seat, error) {
 }
 
 // WantVoters waits until each of the hosts is well, and says that exactly they
-// are the servers, all online and voting. It returns the leader.
+// are the servers, all online and voting with an etcd that works. It returns the leader.
 func (c *Cluster) WantVoters(servers ...*Host) (leader *Host) {
 	c.t.Helper()
 	var want []string
@@ -41,7 +41,7 @@ func (c *Cluster) WantVoters(servers ...*Host) (leader *Host) {
 			var voting []string
 			leader = nil
 			for _, seat := range seats {
-				if seat.Voter && seat.Online {
+				if seat.Voter && seat.Online && !seat.EtcdDown {
 					voting = append(voting, seat.Name)
 				}
 				if seat.Leader {

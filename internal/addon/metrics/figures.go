@@ -80,7 +80,7 @@ func (s *ServerFigures) collect(page page) {
 	page.gauge("members", "Active members of the cluster.", float64(s.Members), nil)
 	page.gauge("tunnels", "Members that have a tunnel to this server.", float64(s.Tunnels), nil)
 	page.gauge("quorum_voters", "Servers that have a vote.", float64(s.Quorum.Voters), nil)
-	page.gauge("quorum_reachable", "Voters that this server reaches, itself included.", float64(s.Quorum.Running()), nil)
+	page.gauge("quorum_reachable", "Voters that this server reaches and whose etcd works, itself included.", float64(s.Quorum.Running()), nil)
 	page.gauge("quorum_tolerance", "How many more voters may fail. Negative once the quorum is lost.", float64(s.Quorum.Tolerance()), nil)
 	page.gauge("leader", "1 on the server that leads etcd.", oneIf(s.Leads), nil)
 	page.gauge("backup_failing", "1 if the latest attempt at a backup failed.", oneIf(s.BackupFailing), nil)

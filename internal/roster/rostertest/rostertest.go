@@ -166,6 +166,11 @@ func (p Presence) Online(id string) bool { return p[id] }
 // Connected implements roster.Presence.
 func (p Presence) Connected(id string) bool { return p[id] }
 
+// Works implements roster.Presence.
+func (p Presence) Works(id string) bool { return p[id] && !p[deadEtcd(id)] }
+
+func deadEtcd(id string) string { return "the dead etcd of " + id }
+
 // LastSeen implements roster.Presence.
 func (Presence) LastSeen(string) string { return "a while ago" }
 

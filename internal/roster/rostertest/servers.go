@@ -8,6 +8,7 @@ import (
 
 // Servers returns a roster from words such as "a b:down c:learner d:leaving
 // e:removed". A server's ID is its name, and unless a word says otherwise it votes and is connected.
+// One that is "broken" is connected, and its etcd is dead.
 func Servers(description string) (*roster.State, Presence) {
 	state, presence := roster.NewState(), Presence{}
 	state.Cluster = &roster.Cluster{}
@@ -19,6 +20,9 @@ func Servers(description string) (*roster.State, Presence) {
 			member.Leaving = "it asked to"
 		}
 		state.Members[name], presence[name] = member, !is("down")
+		if is("broken") {
+			presence[deadEtcd(name)] = true
+		}
 		if is("removed") {
 			state.Bury(name, "it was", Epoch)
 		}

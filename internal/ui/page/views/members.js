@@ -10,6 +10,7 @@ let filter = "";
 function state(member) {
   if (member.kubeadm) return badge("plain", "By kubeadm");
   if (!member.online) return badge("error", "Offline");
+  if (member.etcdDown) return badge("error", "etcd is down");
   return member.vitals ? badge(member.vitals.ready ? "good" : "warning", member.vitals.ready ? "Ready" : "Starting") : badge("good", "Online");
 }
 

@@ -1,0 +1,55 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"muster/internal/finding"
+	"muster/internal/latest"
+	"muster/internal/node"
+	"muster/internal/roster"
+)
+
+// votePatience lets every server notice that the one before has come back.
+const votePatience = 15 * time.Second
+
+// awaitSpareVote returns nil once the cluster can do without the machine's etcd for the time of a restart.
+func (r *run) awaitSpareVote(ctx context.Context, m *machine) error {
+	for began := time.Now(); ; {
+		var lists []node.Members
+		for _, server := range only(r.machines, func(m *machine) bool { return m.Healthy && m.Role == roster.Server }) {
+			var list node.Members
+			if err := server.ask(ctx, &list, "node", "list"); err != nil {
+				return err
+			}
+			lists = append(lists, list)
+		}
+		refusal := checkRestart(m.Self.Name, lists)
+		if refusal == nil || time.Since(began) > votePatience || !latest.Sleep(ctx, time.Second) {
+			return refusal
+		}
+	}
+}
+
+// checkRestart refuses to restart a voter if that stops the cluster because another is down. A voter
+// counts only if no server's list says otherwise. With fewer than three, a pause cannot be helped.
+func checkRestart(name string, lists []node.Members) error {
+	var peers []roster.Peer
+	down := map[string]bool{}
+	for _, list := range lists {
+		for _, member := range list.Members {
+			if _, known := down[member.Name]; !known {
+				peers = append(peers, roster.Peer{ID: member.Name, Name: member.Name, Voter: member.Voter})
+			}
+			down[member.Name] = down[member.Name] || !member.Online || member.EtcdDown
+		}
+	}
+	now := roster.Count(peers, func(id string) bool { return !down[id] })
+	meanwhile := roster.Count(peers, func(id string) bool { return !down[id] && id != name })
+	if len(now.Missing) == 0 || slices.Equal(now.Missing, meanwhile.Missing) || !meanwhile.Lost() {
+		return nil
+	}
+	return now.Explain(finding.New(finding.QuorumAtRisk, "the cluster would have no majority while %s restarts, so it was left as it is", name)).
+		WithFix("bring the missing servers back, or remove each with %s; then apply again", finding.Command("muster", "node", "remove", "NAME"))
+}

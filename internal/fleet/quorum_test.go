@@ -1,0 +1,38 @@
+package fleet
+
+import (
+	"strings"
+	"testing"
+
+	"muster/internal/finding"
+	"muster/internal/node"
+)
+
+func TestNoServerRestartsAtTheCostOfTheQuorum(t *testing.T) {
+	// A bar parts the lists of several servers. The one to restart is a.
+	for views, refused := range map[string]bool{
+		"a":                        false,
+		"a b":                      false,
+		"a b c":                    false,
+		"a b c:offline":            true,
+		"a b c:broken":             true,
+		"a b c | a b c:broken":     true,
+		"a:broken b c":             false,
+		"a b c agent:offline":      false,
+		"a b c d e:broken":         false,
+		"a b c d:offline e:broken": true,
+	} {
+		var lists []node.Members
+		for view := range strings.SplitSeq(views, "|") {
+			var list node.Members
+			for word := range strings.FieldsSeq(view) {
+				name, trait, _ := strings.Cut(word, ":")
+				list.Members = append(list.Members, node.Member{Name: name, Voter: name != "agent", Online: trait != "offline", EtcdDown: trait == "broken"})
+			}
+			lists = append(lists, list)
+		}
+		if err := checkRestart("a", lists); finding.Is(err, finding.QuorumAtRisk) != refused {
+			t.Errorf("%q: %v", views, err)
+		}
+	}
+}
