@@ -38,14 +38,18 @@ const (
 type TokenRequest struct {
 	Role     roster.Role
 	Lifetime time.Duration
-	Uses     int
+	// Uses is the default for the role if it is absent.
+	Uses *int
 	// Kubeadm asks for a bootstrap token, and turns on what kubeadm needs.
 	Kubeadm bool
 }
 
 func (r TokenRequest) record(secret []byte) roster.Token {
 	record := roster.TokenFor(secret)
-	record.Role, record.MaxUses, record.Kubeadm, record.Created = r.Role, r.Uses, r.Kubeadm, clock.Now()
+	record.Role, record.MaxUses, record.Kubeadm, record.Created = r.Role, roster.DefaultUses(r.Role), r.Kubeadm, clock.Now()
+	if r.Uses != nil {
+		record.MaxUses = *r.Uses
+	}
 	if r.Lifetime > 0 {
 		record.Expires = record.Created.Add(r.Lifetime)
 	}
@@ -99,7 +103,7 @@ func (s *server) tokenEndpoints(members *roster.State) []address.Endpoint {
 }
 
 func (s *server) createToken(ctx context.Context, request TokenRequest) (NewToken, error) {
-	if request.Role != roster.Agent && request.Role != roster.Server || request.Lifetime < 0 || request.Uses < 0 {
+	if request.Role != roster.Agent && request.Role != roster.Server || request.Lifetime < 0 || request.Uses != nil && *request.Uses < 0 {
 		return NewToken{}, finding.New(finding.ConfigInvalid, "a token needs the role agent or server, and no limit below zero")
 	}
 	if request.Kubeadm {

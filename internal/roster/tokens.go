@@ -37,6 +37,15 @@ type Token struct {
 	Uses int `json:"uses"`
 }
 
+// DefaultUses is how many machines a token admits if nobody says. One that has
+// made a server must not make another, since it yields all of the cluster's keys.
+func DefaultUses(role Role) int {
+	if role == Server {
+		return 1
+	}
+	return 0
+}
+
 // TokenFor returns the record of a generated secret, with only its ID and verifier set.
 func TokenFor(secret []byte) Token {
 	const idBytes = 5

@@ -80,7 +80,7 @@ func TestFourServersJoinAtOnce(t *testing.T) {
 	servers := []*harness.Host{c.Server("s1", harness.NoPods)}
 	a1 := c.Agent("a1")
 	writes := c.KeepWriting(a1)
-	token := c.Token(cluster.Server)
+	token := c.Token(cluster.Server, "--uses", "4")
 	for _, name := range []string{"s2", "s3", "s4", "s5"} {
 		servers = append(servers, c.Host(name))
 	}
