@@ -27,6 +27,15 @@ fetch() {
 
 # A download of this script that is cut short then runs none of it.
 main() {
+	# Every user can read a process's arguments, which may hold a token, and only root its variables.
+	if [ -n "${_MUSTER_INSTALL_ARGUMENTS:-}" ]; then
+		eval "set -- $_MUSTER_INSTALL_ARGUMENTS"
+		unset _MUSTER_INSTALL_ARGUMENTS
+	elif [ $# -gt 1 ] && [ -f "$0" ] && grep -qs _MUSTER_INSTALL_ARGUMENTS "$0"; then
+		_MUSTER_INSTALL_ARGUMENTS=$(for word; do printf '%s\n' "$word" | sed "s/'/'\\\\''/g; 1s/^/'/; \$s/\$/' \\\\/"; done; echo ' ')
+		export _MUSTER_INSTALL_ARGUMENTS
+		exec sh -- "$0"
+	fi
 	case ${1:-} in
 	"" | -* | server | agent) fail "usage: install.sh SOURCE [server|agent] [FLAGS], where SOURCE is the path or the URL of a release" 2 ;;
 	esac

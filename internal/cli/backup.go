@@ -107,6 +107,7 @@ func backupKeyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "key", Short: "Print the recovery key, without which no backup opens",
 		Example: "  (umask 077; muster backup key > recovery.key)",
+		PreRunE: console.KeepOutputPrivate,
 	}
 	rotate := cmd.Flags().Bool("rotate", false, "encrypt new backups to a new key; the old ones are printed too, for older backups")
 	console.AddOutputFlag(cmd)

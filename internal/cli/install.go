@@ -39,16 +39,14 @@ func installCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		earlier, err := config.ReadValues(service.InstallDropIn)
+		earlier, err := service.EarlierSettings()
 		if err != nil {
 			return err
 		}
 		typed := config.Typed(cmd.Flags(), node.ScopeOf(role), os.Environ())
-		generated := service.SplitToken(typed)
 		outcome, err := service.Installation{
 			Role: role, DropIn: service.InstallDropIn, Patience: *patience,
-			Settings: earlier.With(typed), Token: generated, KeepToken: typed["token"] == nil && typed["token-file"] == nil,
-			Proxies: service.ProxiesIn(os.Environ()),
+			Settings: earlier.With(typed), Proxies: service.ProxiesIn(os.Environ()),
 		}.Install(cmd.Context(), func(step string) { fmt.Fprintln(cmd.ErrOrStderr(), finding.Printable(step)) })
 		if err != nil {
 			return err

@@ -21,6 +21,7 @@ func kubeconfigCommand() *cobra.Command {
 		Use: "kubeconfig", Short: "Print a kubeconfig for use on another machine; list and revoke those handed out",
 		Long:    "Print a kubeconfig. With no --user it is an administrator's. With one, it has the rights that RBAC\ngives that user and its groups, which at first is next to none.",
 		Example: "  (umask 077; muster kubeconfig > muster.yaml)\n  muster kubeconfig --user ada --group developers --ttl 90d --server kube.example.com",
+		PreRunE: console.KeepOutputPrivate,
 	}
 	server := cmd.Flags().StringP("server", "s", "", "the address to put in it, rather than this server's own")
 	user := cmd.Flags().String("user", "", "the `name` that Kubernetes knows its holder by")

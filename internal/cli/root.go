@@ -229,7 +229,7 @@ func runCommand(role roster.Role) *cobra.Command {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		return node.Run(ctx, node.Options{
-			Role: role, Output: cmd.ErrOrStderr(), Report: service.Notify,
+			Role: role, Output: node.BoundDetachedLog(cmd.ErrOrStderr()), Report: service.Notify, Joined: service.ForgetTokens,
 			Config: func() (*config.Config, error) { return loadSettings(cmd, scope) },
 		})
 	}

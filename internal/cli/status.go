@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"muster/internal/cli/console"
@@ -85,8 +86,23 @@ func printStatus(out io.Writer, status node.Status) {
 		}
 		rows = append(rows, []string{"Quorum", quorum})
 	}
-	console.Table(out, rows)
+	console.Table(out, append(rows, leftoverRows(status)...))
 	printVerdict(out, status.Findings)
+}
+
+func leftoverRows(status node.Status) (rows [][]string) {
+	describe := func(leftover node.Leftover) string {
+		return leftover.Path + ", " + humanize.Bytes(uint64(leftover.Bytes))
+	}
+	for _, log := range status.Logs {
+		rows = append(rows, []string{"Log", describe(log)})
+	}
+	for _, aside := range status.SetAside {
+		rows = append(rows,
+			[]string{"Set aside", describe(aside) + ": " + orDash(strings.Join(aside.Holds, ", "))},
+			[]string{"", "once you are sure that you do not need it: " + aside.Delete})
+	}
+	return rows
 }
 
 func describeComponents(components []supervise.Status) string {

@@ -30,11 +30,12 @@ func tokenCommand() *cobra.Command {
 func tokenCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "create", Short: "Make a token, and print it alone on standard output",
-		Example: "  muster token create --print-join-command\n  muster token create --ttl 7d --uses 10",
+		Example: "  muster token create --print-join-command\n  muster token create --ttl 7d --uses 10\n  muster token create --role server --uses 2",
+		PreRunE: console.KeepOutputPrivate,
 	}
 	role := cmd.Flags().String("role", string(roster.Agent), "what the token admits: agent or server")
 	lifetime := cmd.Flags().String("ttl", "24h", "how long it lasts, such as 30m, 24h or 7d; 0 is for ever")
-	uses := cmd.Flags().Uint16("uses", 0, "how many machines it admits; 0 is any number")
+	uses := cmd.Flags().Uint16("uses", 0, "how many machines it admits; 0 is any number (default 1 for servers, any number for agents)")
 	asCommand := cmd.Flags().Bool("print-join-command", false, "print the whole command to run on the new machine")
 	kubeadm := cmd.Flags().Bool("kubeadm", false, "print a command by which a stock kubeadm joins as a worker")
 	return requesting(cmd, node.CreateToken, func(out io.Writer, created node.NewToken) {
@@ -47,7 +48,10 @@ func tokenCreateCommand() *cobra.Command {
 		if request.Role, err = roster.ParseRole(*role); err != nil {
 			return request, finding.New(finding.ConfigInvalid, "--role: %v", err)
 		}
-		request.Uses, request.Kubeadm = int(*uses), *kubeadm
+		request.Uses, request.Kubeadm = new(roster.DefaultUses(request.Role)), *kubeadm
+		if cmd.Flags().Changed("uses") {
+			request.Uses = new(int(*uses))
+		}
 		request.Lifetime, err = parseLifetime(*lifetime)
 		return request, err
 	})

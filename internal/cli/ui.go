@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/cli/console"
 	"muster/internal/finding"
 	"muster/internal/node"
 	"muster/internal/roster"
@@ -24,6 +25,7 @@ func uiCommand() *cobra.Command {
 		Long: "Serve the dashboard on loopback, and print a link that opens it once. As root on a server it asks\n" +
 			"that server. Anywhere else it goes through the Kubernetes API, with the rights of a kubeconfig.",
 		Example: "  muster ui\n  muster ui --kubeconfig cluster.kubeconfig",
+		PreRunE: console.KeepOutputPrivate,
 	}
 	port := cmd.Flags().Uint16("port", 9480, "the port on 127.0.0.1; 0 picks a free one")
 	kubeconfig := cmd.Flags().String("kubeconfig", "", "use this `file`, rather than this machine's server or what kubectl would use")

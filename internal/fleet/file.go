@@ -21,6 +21,7 @@ import (
 	"muster/internal/node"
 	"muster/internal/roster"
 	"muster/internal/service"
+	"muster/internal/token"
 )
 
 const (
@@ -276,7 +277,7 @@ func (r *reader) host(n ast.Node, login Login, shared config.Section) Host {
 	}
 	settings, err := config.Overlay(node.ScopeOf(host.Role), shared, r.section(fields["settings"]))
 	r.problems = append(r.problems, finding.All(err)...)
-	if service.SplitToken(settings) != "" {
+	if given, _ := token.Parse(strings.Join(settings["token"], "")); given.Generated != nil {
 		r.refuse(n, "remove it: apply makes the tokens that it needs", "this host's settings hold a generated token")
 	}
 	for key := range disabledBy {

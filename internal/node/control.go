@@ -110,6 +110,7 @@ func (n *node) serveControl(ctx context.Context) error {
 	ReplaceMember.onServer(n, router, (*server).replaceMember)
 	CreateToken.onServer(n, router, (*server).createToken)
 	ListTokens.onServer(n, router, (*server).listTokens)
+	holdsSecrets.onServer(n, router, (*server).holdsSecrets)
 	RevokeToken.onServer(n, router, (*server).revokeToken)
 	MakeKubeconfig.onServer(n, router, (*server).makeKubeconfig)
 	ListKubeconfigs.onServer(n, router, (*server).listKubeconfigs)

@@ -31,6 +31,8 @@ type Options struct {
 	Output io.Writer
 	// Report, if set, hears of each change in whether the node is ready, and in its findings.
 	Report func(ready bool, findings []*finding.Finding)
+	// Joined, if set, is called in each run once the node has no more use for a token, and again until it succeeds.
+	Joined func(context.Context, *config.Config) error
 }
 
 // Reasons for which a run is ended from inside.
@@ -152,6 +154,7 @@ func (n *node) run(ctx context.Context, plan *plan) error {
 		defer s.stop()
 	}
 	n.member.Set(m)
+	m.announceJoined(ctx, s)
 	var halves sync.WaitGroup
 	if s != nil {
 		halves.Go(func() { n.endOn(s.start(ctx, plumbing)) })

@@ -89,6 +89,9 @@ func (s *server) setSharedSecrets(members *roster.State, secrets map[string]stri
 		if stored := members.Tokens[id]; stored != nil && pake.Matches(stored.Verifier, secret) {
 			continue
 		}
+		if _, err := compareSecrets(members, secrets); err != nil {
+			return err
+		}
 		verifier, err := pake.Register(secret)
 		if err != nil {
 			return err

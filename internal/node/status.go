@@ -29,6 +29,10 @@ type Status struct {
 	Components []supervise.Status `json:"components"`
 	// Findings are this node's and, on a server, those that the members report.
 	Findings []*finding.Finding `json:"findings"`
+	// SetAside is the state that a rejoin, a restore or a repair has replaced, oldest first.
+	SetAside []Leftover `json:"setAside,omitempty"`
+	// Logs are the files that take the node's output on a machine without systemd.
+	Logs []Leftover `json:"logs,omitempty"`
 	// Instance and DataDir let another command tell which run it is talking to.
 	Instance string `json:"instance"`
 	DataDir  string `json:"dataDir"`
@@ -103,6 +107,7 @@ func ObservedBy(machine string, findings []*finding.Finding) []*finding.Finding 
 
 func (n *node) status(ctx context.Context, _ wire.None) (Status, error) {
 	status := Status{Node: Member{Role: n.options.Role, Duties: []string{}}, Components: []supervise.Status{}, Instance: n.instance, DataDir: n.paths.Data}
+	status.SetAside, status.Logs = listSetAside(n.paths.InData(setAsideFolder)), listLogs(DetachedLog, OlderDetachedLog)
 	m := n.member.Get()
 	if m == nil {
 		hostname, _ := os.Hostname()

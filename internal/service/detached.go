@@ -7,11 +7,10 @@ import (
 	"syscall"
 
 	"muster/internal/finding"
+	"muster/internal/node"
 	"muster/internal/roster"
 	"muster/internal/state"
 )
-
-const detachedLog = "/var/log/muster.log"
 
 // detached runs the node in a session of its own, on a machine that has no systemd.
 type detached struct{ gone chan struct{} }
@@ -22,9 +21,9 @@ func (d *detached) start(_ context.Context, binary string, role roster.Role, sto
 	if !stopped {
 		return nil
 	}
-	log, err := os.OpenFile(detachedLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(node.DetachedLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
-		return state.ExplainWrite(detachedLog, err)
+		return state.ExplainWrite(node.DetachedLog, err)
 	}
 	defer log.Close()
 	cmd := exec.Command(binary, string(role))
@@ -45,8 +44,8 @@ func (d *detached) start(_ context.Context, binary string, role roster.Role, sto
 func (d *detached) ended(context.Context) error {
 	select {
 	case <-d.gone:
-		log, _ := os.ReadFile(detachedLog)
-		return exited(log, "read "+detachedLog)
+		log, _ := os.ReadFile(node.DetachedLog)
+		return exited(log, "read "+node.DetachedLog)
 	default:
 		return nil
 	}
@@ -57,5 +56,5 @@ func (*detached) forget(context.Context) error  { return nil }
 
 func (*detached) caveats() []*finding.Finding {
 	return []*finding.Finding{finding.New(finding.HostUnsupported, "this machine has no systemd, so nothing starts Muster at the next boot").
-		With("log", "%s", detachedLog).WithFix("have its init system run muster with its role as the only argument").AsWarning()}
+		With("log", "%s", node.DetachedLog).WithFix("have its init system run muster with its role as the only argument").AsWarning()}
 }

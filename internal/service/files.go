@@ -100,8 +100,11 @@ func replaceAll(binary string, files map[string]string) (changed []string, err e
 func replace(path string, content io.Reader, mode fs.FileMode) error {
 	err := os.MkdirAll(filepath.Dir(path), 0o755)
 	if previous := path + previousSuffix; err == nil && !state.Exists(previous) {
-		if err = os.Link(path, previous); errors.Is(err, fs.ErrNotExist) {
+		// A token that has been replaced is never wanted back.
+		if path == joinDropIn || !state.Exists(path) {
 			err = state.WriteFile(previous, nil)
+		} else {
+			err = os.Link(path, previous)
 		}
 	}
 	if err != nil {

@@ -17,7 +17,6 @@ import (
 	"muster/internal/node"
 	"muster/internal/roster"
 	"muster/internal/state"
-	"muster/internal/token"
 	"muster/internal/version"
 	"muster/internal/wire"
 )
@@ -26,20 +25,20 @@ import (
 const (
 	InstallDropIn = config.DefaultFile + ".d/80-install.yaml"
 	ApplyDropIn   = config.DefaultFile + ".d/85-apply.yaml"
-	// joinDropIn holds a generated token, until it has been used.
+	// joinDropIn holds the tokens and shared secrets, until the node has used them.
 	joinDropIn = config.DefaultFile + ".d/99-join.yaml"
 	proxyFile  = "/etc/muster/proxy.env"
 )
+
+const dropInComment = "Muster writes this file. Put settings of your own in " + config.DefaultFile + "."
 
 // Installation is a machine as it should be. The binary is the one that is running.
 type Installation struct {
 	Role     roster.Role
 	DropIn   string
 	Settings config.Values
-	// Token is a generated one. It is on disk only until the node has joined.
+	// Token takes the place of the one in Settings. Either is on disk only until the node has joined.
 	Token string
-	// KeepToken lets the token of an earlier try stand.
-	KeepToken bool
 	// Proxies are NAME=VALUE. With none, those of an earlier installation stay.
 	Proxies []string
 	// Patience is how long the node may take to become healthy.
@@ -78,11 +77,11 @@ type plan struct {
 }
 
 func (in Installation) plan(ctx context.Context) (p plan, err error) {
-	var joining config.Values
+	settings := in.Settings
 	if in.Token != "" {
-		joining = config.Values{"token": {in.Token}}
+		settings = settings.With(config.Values{"token": {in.Token}})
 	}
-	if p.config, err = config.LoadWith(node.ScopeOf(in.Role), in.DropIn, in.Settings.With(joining)); err != nil {
+	if p.config, err = config.LoadWith(node.ScopeOf(in.Role), in.DropIn, settings); err != nil {
 		return p, err
 	}
 	if err := node.Preflight(ctx, p.config, in.Role); err != nil {
@@ -90,25 +89,23 @@ func (in Installation) plan(ctx context.Context) (p plan, err error) {
 	}
 	p.joined, p.binary = state.Exists(state.NewPaths(p.config.DataDir).Membership()), Binary()
 	p.manager, p.files = thisManager(), map[string]string{}
-	if !p.joined && (joining != nil || !in.KeepToken && state.Exists(joinDropIn)) {
-		p.files[joinDropIn] = joining.DropIn("Muster deletes this file once the node has joined.")
+	tokens, _ := splitTokens(settings)
+	handsOver := !p.joined && (len(tokens) > 0 || state.Exists(joinDropIn))
+	if p.joined && len(tokens) > 0 {
+		if handsOver, err = node.SetsNewSecret(ctx, p.config, in.Role); err != nil {
+			return p, err
+		}
 	}
-	p.files[in.DropIn] = in.Settings.DropIn("Muster writes this file. Put settings of your own in " + config.DefaultFile + ".")
+	if handsOver {
+		p.files[joinDropIn] = tokens.DropIn("Muster deletes this file once the node has joined.")
+	}
+	_, lasting := splitTokens(in.Settings)
+	p.files[in.DropIn] = lasting.DropIn(dropInComment)
 	if len(in.Proxies) > 0 {
 		p.files[proxyFile] = environmentFile(in.Proxies)
 	}
 	maps.Copy(p.files, p.manager.files(p.binary, in.Role))
 	return p, nil
-}
-
-// SplitToken takes a generated token out of the settings. A shared secret stays, since a server sets the cluster's by it.
-func SplitToken(settings config.Values) (generated string) {
-	text := strings.Join(settings["token"], "")
-	if given, _ := token.Parse(text); given.Generated == nil {
-		return ""
-	}
-	delete(settings, "token")
-	return text
 }
 
 // Survey checks the installation, and says what the machine is. It changes nothing.
@@ -156,7 +153,7 @@ func (in Installation) Install(ctx context.Context, progress func(string)) (outc
 	}
 	outcome.Name, outcome.ClusterID = status.Node.Name, status.Cluster.ID
 	outcome.Findings = append(ownFindings(status), p.manager.caveats()...)
-	return outcome, cmp.Or(removeAll(joinDropIn), commit())
+	return outcome, cmp.Or(commit(), forgetTokens(joinDropIn, InstallDropIn, ApplyDropIn))
 }
 
 func (in Installation) bringUp(ctx context.Context, p plan, restart bool, progress func(string)) (node.Status, error) {
@@ -230,7 +227,7 @@ func Uninstall(ctx context.Context) (kept []string, err error) {
 			return kept, err
 		}
 	}
-	if err := removeAll(detachedLog); err != nil {
+	if err := removeAll(node.DetachedLog, node.OlderDetachedLog); err != nil {
 		return kept, err
 	}
 	// These go only if they are empty.

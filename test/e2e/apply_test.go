@@ -131,6 +131,8 @@ func TestApplyCreatesGrowsAndShrinks(t *testing.T) {
 	a1.Installed(cluster.Agent)
 	wantOutput(t, kubectlWith(s.laptop, "/root/site/kubeconfig")("get", "nodes", "--selector", "zone=a"), true, "a1", " Ready")
 	pod := c.WantPodRuns(a1)
+	wantNoTokenKept(c, s1, "$HOME", "muster1-")
+	wantNoTokenKept(c, a1, "$HOME", "muster1-")
 
 	before := fmt.Sprint(s1.Status().Components, a1.Status().Components, s.laptop.Shell("ls /root/site; cat /root/site/kubeconfig"), len(s1.Report("token", "list").Tokens))
 	s.want("s1:keep a1:keep")
@@ -140,6 +142,11 @@ func TestApplyCreatesGrowsAndShrinks(t *testing.T) {
 	byHand := c.Host("by-hand")
 	byHand.Join(cluster.Agent, awkwardSecret, harness.NoPods, "--server", s1.At(6443))
 	byHand.WantJoined()
+
+	s.head += "  agent-token: " + agentSecret + "\n"
+	s.want("s1:reconfigure a1:keep by-hand:unlisted")
+	wantNoTokenKept(c, s1, agentSecret)
+	c.WantSuccess(stranger.ReportWith(harness.Input{Env: []string{"MUSTER_TOKEN=" + agentSecret}}, "doctor", "--server", s1.At(6443)))
 
 	a2 := s.add("a2", "agent", "")
 	s.head += "  kubelet-arg: max-pods=50\n"

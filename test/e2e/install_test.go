@@ -3,13 +3,16 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 
 	"muster/internal/finding"
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
+	"muster/internal/testkit"
 	"muster/test/harness"
 	"muster/test/workload/image"
 )
@@ -22,6 +25,24 @@ const mindfulPod = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "mi
 	"volumes": [{"name": "notes", "hostPath": {"path": "/var/lib/notes", "type": "DirectoryOrCreate"}}],
 	"containers": [{"name": "c", "image": "` + image.Name + `", "volumeMounts": [{"name": "notes", "mountPath": "/notes"}],
 		"command": ["sh", "-c", "trap 'sleep 7; echo closed >/notes/end; exit' TERM; touch /notes/start; while :; do sleep 0.2; done"]}]}}`
+
+// wantNoTokenKept waits until none of the host's settings, their earlier copies or Muster's logs has any of the texts.
+func wantNoTokenKept(c *harness.Cluster, h *harness.Host, texts ...string) {
+	c.Eventually(h.Name+" keeps no token", func() error {
+		search := h.RunWith(harness.Input{Stdin: strings.Join(texts, "\n")}, "grep", "-rlFf-", "/etc/muster", "/var/lib/muster/logs", "/var/log/muster.log")
+		if search.Code != 1 {
+			return fmt.Errorf("grep finds: %s", search.Output())
+		}
+		return nil
+	})
+}
+
+func wantHiddenFromTheProcessList(t *testing.T, h *harness.Host, secret string) {
+	t.Helper()
+	if list := h.Output("pgrep", "--list-full", "--exact", "muster"); strings.Contains(list, secret) || !strings.Contains(list, "--token=(hidden)") {
+		t.Errorf("the process list of %s has:\n%s", h.Name, strings.ReplaceAll(list, secret, "THE SECRET"))
+	}
+}
 
 func TestInstall(t *testing.T) {
 	c := harness.Start(t, lab.IPv4)
@@ -54,6 +75,38 @@ func TestInstall(t *testing.T) {
 			true, "a1 has joined", "as an agent", "/etc/muster/config.yaml.d/80-install.yaml")
 		a1.Installed(cluster.Agent)
 	})
+
+	c.Run("no secret is kept once the node has joined", func(t *testing.T, c *harness.Cluster) {
+		for _, h := range []*harness.Host{s1, a1} {
+			wantNoTokenKept(c, h, "$HOME", "muster1-")
+		}
+		wantOutput(t, s1.Muster("install", "--agent-token", awkwardSecret), false, "every agent could join as a server")
+	})
+
+	c.Run("nor by an installation that is killed before the node joins", func(t *testing.T, c *harness.Cluster) {
+		late, token := c.Guest(), c.Token(cluster.Agent)
+		late.Cut()
+		install := late.Lab.Service("install")
+		c.Must(install.Start([]string{"muster", "install", "agent", harness.NoPods, "--token", token}))
+		c.Eventually("the node tries to join", func() error { return late.Run("test", "-e", "/var/lib/muster/node.key").Err() })
+		wantHiddenFromTheProcessList(t, late, token)
+		c.Must(install.Signal(syscall.SIGKILL))
+		late.Heal()
+		wantNoTokenKept(c, late, token)
+		late.Installed(cluster.Agent)
+		late.WantJoined()
+		wantOutput(t, late.Muster("status"), true, "/var/log/muster.log")
+	})
+
+	c.Run("install.sh passes a token on, and does not show it", func(t *testing.T, c *harness.Cluster) {
+		h := c.Guest()
+		c.Must(h.Lab.CopyIn(harness.Built(t, "install.sh", "build"), "/root/install.sh"))
+		// In place of a release, a program that prints its arguments and those of the script.
+		h.WriteFile("/root/bin/muster", "#!/bin/sh\nprintf '[%s]' \"$@\"; tr '\\0' ' ' </proc/$PPID/cmdline\n", 0o755)
+		h.Shell(`cd /root; for arch in amd64 arm64; do tar -czf muster-linux-$arch.tar.gz bin/muster; done; sha256sum *.tar.gz >SHA256SUMS`)
+		secret := awkwardSecret + "\n\nmore"
+		testkit.Equal(t, h.Output("sh", "/root/install.sh", "/root", "agent", "--token", secret, ""), "[install][agent][--token]["+secret+"][]sh -- /root/install.sh")
+	})
 	pod := c.WantPodRuns(a1)
 
 	c.Run("rerun install with a newer binary and no flags", func(t *testing.T, c *harness.Cluster) {
@@ -64,7 +117,7 @@ func TestInstall(t *testing.T) {
 		// A byte after the archive makes another file of the same program.
 		a1.Shell(`cp "$(command -v muster)" /root/muster; printf x >>/root/muster`)
 		wantOutput(t, a1.Run("/root/muster", "install"), true, "wrote /opt/bin/muster", "as an agent")
-		wantOutput(t, a1.Muster("config", "show"), true, "zone=a", "80-install.yaml:", "(hidden)")
+		wantOutput(t, a1.Muster("config", "show"), true, "zone=a", "80-install.yaml:")
 		wantUndisturbed(t, c, pod)
 	})
 

@@ -41,7 +41,7 @@ func openManual(t *testing.T, c *harness.Cluster, path string) *manual {
 // next returns the next command, which must start with the words, with each placeholder replaced by its value.
 func (b *manual) next(words string, placeholders ...string) string {
 	b.t.Helper()
-	if len(b.commands) == 0 || !strings.HasPrefix(b.commands[0], words) {
+	if len(b.commands) == 0 || !strings.HasPrefix(strings.TrimPrefix(b.commands[0], "(umask 077; "), words) {
 		b.t.Fatalf("the story is at %q, and the page at %q", words, b.commands)
 	}
 	command := b.commands[0]

@@ -13,6 +13,7 @@ import (
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
 	"muster/internal/roster"
+	"muster/internal/testkit"
 	"muster/internal/token"
 	"muster/test/harness"
 )
@@ -28,6 +29,11 @@ func startWithSecrets(t *testing.T, family lab.Family, flags ...string) *harness
 
 func TestTokens(t *testing.T) {
 	c := startWithSecrets(t, lab.IPv6)
+	c.Run("not in the process list", func(t *testing.T, c *harness.Cluster) { wantHiddenFromTheProcessList(t, c.On("s1"), sharedSecret) })
+	c.Run("a server token is for one use", func(t *testing.T, c *harness.Cluster) {
+		testkit.Equal(t, tokenRecord(t, c, c.Token(cluster.Server)).MaxUses, 1)
+		testkit.Equal(t, tokenRecord(t, c, c.Token(cluster.Server, "--uses", "0")).MaxUses, 0)
+	})
 	c.Run("pasted carelessly", pastedTokensJoin)
 	c.Run("join command", printedJoinCommandJoins)
 	c.Run("list and revoke", revokedTokenLeavesItsNodesAlone)

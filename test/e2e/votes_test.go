@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/finding"
 	"muster/internal/lab"
+	"muster/internal/testkit"
 	"muster/test/harness"
 )
 
@@ -73,7 +74,7 @@ func TestADeadEtcdIsNoVote(t *testing.T) {
 		wantOutput(t, c.TryKubectl("delete", "node", "s2"), false, "quorum-at-risk")
 	})
 
-	c.Run("recover goes ahead beside two supervisors that answer", func(_ *testing.T, c *harness.Cluster) {
+	c.Run("recover goes ahead beside two supervisors that answer", func(t *testing.T, c *harness.Cluster) {
 		mark(c, "committed")
 		killEtcd(s2)
 		s1.WantFinding(finding.QuorumLost, "1 running of 3")
@@ -81,5 +82,6 @@ func TestADeadEtcdIsNoVote(t *testing.T) {
 		c.WantFailure(s2.Report("recover", "--yes"), finding.ClusterAlive, "newer data", "s1")
 		s1.Output("muster", "recover", "--yes")
 		wantMark(c, "committed")
+		testkit.Contains(t, s1.Muster("status").Stdout, "Set aside", "rm -r /var/lib/muster/set-aside/")
 	})
 }
