@@ -46,6 +46,27 @@ func (d Dir) Open(_ context.Context, name string) (io.ReadCloser, error) {
 // Remove implements Store.
 func (d Dir) Remove(_ context.Context, name string) error { return os.Remove(d.Path(name)) }
 
+// Accept stores size bytes from another server under name, unless the folder has that backup already.
+func (d Dir) Accept(name string, size int64, content func() (io.Reader, error)) error {
+	if _, named := ParseName(name); !named || size <= 0 || size > largestSnapshot+largestRest {
+		return finding.New(finding.ProtocolError, "%.200q, of %d bytes, is not a backup", name, size)
+	}
+	if info, err := os.Lstat(d.Path(name)); err == nil && info.Size() == size {
+		return nil
+	} else if err == nil {
+		return finding.New(finding.BackupFailed, "%s exists already, and is another file", d.Path(name)).WithFix("move one of the two away")
+	}
+	source, err := content()
+	if err != nil {
+		return err
+	}
+	_, err = WriteFile(d.Path(name), func(out io.Writer) error {
+		_, err := io.CopyN(out, source, size)
+		return err
+	})
+	return err
+}
+
 // OpenFile opens a backup by its path.
 func OpenFile(path string) (io.ReadCloser, error) {
 	file, err := os.Open(path)

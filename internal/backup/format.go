@@ -51,6 +51,8 @@ type Manifest struct {
 	Server     string `json:"server"`
 	Muster     string `json:"muster"`
 	Kubernetes string `json:"kubernetes"`
+	// Arguments are those of that server's control plane. They may hold secrets.
+	Arguments map[string][]string `json:"arguments,omitempty"`
 	// Files has every other entry of the archive.
 	Files map[string]Checksum `json:"files,omitempty"`
 }

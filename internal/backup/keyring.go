@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -74,4 +75,15 @@ func savedIn(path string) Keys {
 	data, _ := os.ReadFile(path)
 	keys, _ := parseKeys(data)
 	return keys
+}
+
+// DeleteKeys removes all that this machine has of one cluster's keys.
+func DeleteKeys(paths state.Paths, cluster string) (err error) {
+	files, _ := os.ReadDir(paths.RecoveryKeys())
+	for _, file := range files {
+		if strings.HasPrefix(file.Name(), filepath.Base(keysPath(paths, cluster))) {
+			err = errors.Join(err, os.Remove(filepath.Join(paths.RecoveryKeys(), file.Name())))
+		}
+	}
+	return err
 }

@@ -29,6 +29,8 @@ type S3Options struct {
 	Insecure, SkipVerify               bool
 	Bucket, Region, Folder             string
 	AccessKey, SecretKey, SessionToken string
+	// Authorities, in PEM, is the content of EndpointCA, for a server that lacks the file.
+	Authorities string
 }
 
 // S3 is a Store in a folder of a bucket.

@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
@@ -49,6 +51,9 @@ func (o S3Options) transport() (*http.Transport, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: o.SkipVerify}
 	if o.EndpointCA != "" {
 		authorities, err := os.ReadFile(o.EndpointCA)
+		if errors.Is(err, fs.ErrNotExist) && o.Authorities != "" {
+			authorities, err = []byte(o.Authorities), nil
+		}
 		if err != nil {
 			return nil, invalidS3("etcd-s3-endpoint-ca cannot be read: %v", err)
 		}

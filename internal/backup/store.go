@@ -36,8 +36,9 @@ type Entry struct {
 	// Cluster is the start of the cluster's ID.
 	Cluster string    `json:"cluster"`
 	Created time.Time `json:"created"`
-	// Server took the backup and, unless it is in S3, has it.
+	// Server took the backup. Holder is the server that has it, where a running one says so.
 	Server string `json:"server"`
+	Holder string `json:"holder,omitempty"`
 	Kind   Kind   `json:"kind"`
 	Size   int64  `json:"size"`
 	// Location is a path or an s3:// address.
@@ -81,13 +82,15 @@ func OfCluster(entries []Entry, cluster string, now time.Time) []Entry {
 
 // Prune deletes the cluster's oldest scheduled backups, until keep are left. It is
 // for when fresh has just been stored, and never deletes that one, nor a file
-// whose header does not say that it is this cluster's backup.
-func Prune(ctx context.Context, store Store, cluster string, fresh Entry, keep int) error {
+// whose header does not say that it is this cluster's backup. Those named in spared do not count.
+func Prune(ctx context.Context, store Store, cluster string, fresh Entry, keep int, spared ...string) error {
 	entries, err := store.List(ctx)
 	if err != nil {
 		return err
 	}
-	others := slices.DeleteFunc(OfCluster(entries, cluster, fresh.Created), func(e Entry) bool { return e.Kind != Scheduled || e.Name == fresh.Name })
+	others := slices.DeleteFunc(OfCluster(entries, cluster, fresh.Created), func(e Entry) bool {
+		return e.Kind != Scheduled || e.Name == fresh.Name || slices.Contains(spared, e.Name)
+	})
 	if len(others) < keep {
 		return nil
 	}

@@ -193,3 +193,26 @@ func FuzzParseName(f *testing.F) {
 		}
 	})
 }
+
+func TestRetentionSparesTheBackupThatWasRestored(t *testing.T) {
+	dir, restored, fresh := Dir(t.TempDir()), entryAt(ownCluster, 1, Scheduled), entryAt(ownCluster, 4, Scheduled)
+	for hour := 1; hour <= 4; hour++ {
+		testkit.OK(t, os.WriteFile(dir.Path(entryAt(ownCluster, hour, Scheduled).Name), encode(t, sampleContents(ownCluster), noise(9)), 0o600))
+	}
+	testkit.OK(t, Prune(t.Context(), dir, ownCluster, fresh, 2, restored.Name))
+	testkit.Equal(t, names(t, dir), []string{restored.Name, entryAt(ownCluster, 3, Scheduled).Name, fresh.Name})
+}
+
+func TestAnotherServersBackupIsTakenWholeOrNotAtAll(t *testing.T) {
+	dir, name := Dir(t.TempDir()), entryAt(ownCluster, 1, Manual).Name
+	sending := func(text string) func() (io.Reader, error) {
+		return func() (io.Reader, error) { return strings.NewReader(text), nil }
+	}
+	testkit.Code(t, dir.Accept("../"+name, 5, sending("whole")), finding.ProtocolError)
+	testkit.Equal(t, dir.Accept(name, 5, sending("cut")), io.EOF)
+	testkit.Equal(t, len(testkit.Must(os.ReadDir(string(dir)))), 0)
+	testkit.OK(t, dir.Accept(name, 5, sending("whole, and what follows")))
+	testkit.OK(t, dir.Accept(name, 5, nil))
+	testkit.Code(t, dir.Accept(name, 7, sending("another")), finding.BackupFailed)
+	testkit.Equal(t, string(testkit.Must(os.ReadFile(dir.Path(name)))), "whole")
+}

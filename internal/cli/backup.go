@@ -33,9 +33,9 @@ func reportBackups(cmd *cobra.Command, list node.Backups) error {
 	hostname, _ := os.Hostname()
 	list.Findings = node.ObservedBy(hostname, list.Findings)
 	return cmp.Or(console.Report(cmd, list, func(out io.Writer) {
-		rows := [][]string{{"TAKEN", "BY", "KIND", "SIZE", "LOCATION"}}
+		rows := [][]string{{"TAKEN", "BY", "KIND", "SIZE", "ON", "LOCATION"}}
 		for _, entry := range list.Backups {
-			rows = append(rows, []string{clock.Stamp(entry.Created), entry.Server, string(entry.Kind), fmt.Sprintf("%.1f MB", float64(entry.Size)/1e6), entry.Location})
+			rows = append(rows, []string{clock.Stamp(entry.Created), entry.Server, string(entry.Kind), fmt.Sprintf("%.1f MB", float64(entry.Size)/1e6), cmp.Or(entry.Holder, "-"), entry.Location})
 		}
 		console.Table(out, rows)
 		printFindings(cmd.ErrOrStderr(), list.Findings)

@@ -21,11 +21,20 @@ func configCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "config", Short: "Check, show and change settings", Example: "  muster config show"}
 	set := requesting(&cobra.Command{
 		Use: "set KEY VALUE", Args: cobra.ExactArgs(2), Short: "Change a setting of the whole cluster",
-		Example: "  muster config set cert-lifetime 90d\n  muster config set enable traefik",
+		Long:    "Change a setting of the whole cluster. With - as the value, it is read from standard input, which suits a secret.",
+		Example: "  muster config set cert-lifetime 90d\n  muster config set enable traefik\n  muster config set etcd-s3-secret-key - < secret.txt",
 	}, node.SetSetting, func(out io.Writer, _ roster.Settings) {
 		fmt.Fprintln(out, "The cluster has the setting, and its nodes take it up by themselves.")
 	}, func(args []string) (node.SettingRequest, error) {
-		return node.SettingRequest{Key: args[0], Value: args[1]}, nil
+		if args[1] != "-" {
+			return node.SettingRequest{Key: args[0], Value: args[1]}, nil
+		}
+		const longestValue = 8 << 10
+		value, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), longestValue+1))
+		if len(value) > longestValue {
+			err = finding.New(finding.ConfigInvalid, "the value is longer than %d bytes", longestValue)
+		}
+		return node.SettingRequest{Key: args[0], Value: strings.TrimSpace(strings.TrimPrefix(string(value), "\ufeff"))}, err
 	})
 	cmd.AddCommand(configCheckCommand(), configShowCommand(), set)
 	return cmd

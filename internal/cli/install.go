@@ -90,23 +90,29 @@ func stopCommand() *cobra.Command {
 }
 
 func uninstallCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "uninstall", Short: "Leave the cluster, and remove Muster from this machine", Example: "  muster uninstall --yes"}
-	force := cmd.Flags().Bool("force", false, "go on without leaving first, as when the cluster is gone")
-	return wiping(cmd, "This takes the node out of its cluster, stops its pods, and deletes Muster's service, binary and state in %s. On the only server, that ends the cluster.",
-		func(cmd *cobra.Command, cfg *config.Config) error {
-			if !*force && node.CanLeave(cfg) {
-				if err := leaveFirst(cmd, cfg); err != nil {
-					return err
-				}
-			}
+	return wiping{
+		consequence: "This takes the node out of its cluster, stops its pods, and deletes Muster's service, binary and state in %s. On the only server, that ends the cluster.",
+		force:       "go on without leaving first, as when the cluster is gone, and even if no backup can be taken",
+		leaves:      node.CanLeave,
+		before: func(cmd *cobra.Command, cfg *config.Config) error {
 			// Volumes outlive the node, so their pods get to close them. What this cannot stop, the wipe kills.
 			_ = node.Stop(cmd.Context(), cfg, true)
 			return service.Retire(cmd.Context())
-		}, func(cmd *cobra.Command) error {
+		},
+		last: func(cmd *cobra.Command) error {
 			kept, err := service.Uninstall(cmd.Context())
 			if printKept(cmd, kept); err == nil {
 				fmt.Fprintln(cmd.OutOrStdout(), "Muster is uninstalled.")
 			}
 			return err
-		})
+		},
+	}.command(&cobra.Command{Use: "uninstall", Short: "Leave the cluster, and remove Muster from this machine", Example: "  muster uninstall --yes"})
+}
+
+// beforeUpgradeCommand is what a package runs before it restarts the node.
+func beforeUpgradeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "before-upgrade", Hidden: true, Short: "Check that this binary may take over the node, and back it up"}
+	return withSettings(cmd, config.Local, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
+		return service.BeforeUpgrade(cmd.Context(), cfg, func(step string) { fmt.Fprintln(cmd.ErrOrStderr(), finding.Printable(step)) })
+	})
 }

@@ -122,7 +122,10 @@ func rotating(cmd *cobra.Command, report node.Operation[wire.None, node.Progress
 		if err != nil {
 			return err
 		}
-		return console.Report(cmd, progress, func(out io.Writer) { fmt.Fprintln(out, describeStep(progress, steps)) })
+		return console.Report(cmd, progress, func(out io.Writer) {
+			fmt.Fprintln(out, describeStep(progress, steps))
+			printFindings(cmd.ErrOrStderr(), progress.Findings)
+		})
 	}
 	return cmd
 }

@@ -18,12 +18,13 @@ func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "restore FILE|NAME|s3://BUCKET/KEY", Args: cobra.ExactArgs(1), Short: "Bring a cluster back from a backup, with this machine as its server",
 		Long: "Bring a cluster back from a backup, with this machine as its one server. All is checked before anything\n" +
-			"is changed, and this machine's old state is set aside. The other nodes then return by themselves.",
+			"is changed, and this machine's old state is set aside. Agents then return by themselves. A server\n" +
+			"that has newer data than the backup keeps it and waits, unless --supersede is given.",
 		Example: "  muster backup restore muster.backup --key-file recovery.key\n  muster backup restore muster.backup --key-file recovery.key --drill",
 	}
 	var request node.RestoreRequest
 	addKeyFileFlag(cmd, &request.KeyFile)
-	cmd.Flags().BoolVar(&request.Supersede, "supersede", false, "restore although servers of the cluster answer, and make them follow")
+	cmd.Flags().BoolVar(&request.Supersede, "supersede", false, "make the cluster's other servers follow, even those that answer now or have newer data")
 	cmd.Flags().BoolVar(&request.Drill, "drill", false, "restore as a separate cluster that contacts no node of the original")
 	return reviving(cmd, config.Restore, func(cfg *config.Config, args []string, confirm func(node.Revived) error) (node.Revived, error) {
 		if request.Drill && request.Supersede {
@@ -41,7 +42,7 @@ func recoverCommand() *cobra.Command {
 			"back later refill from it. It refuses while the old quorum answers.",
 		Example: "  muster recover",
 	}
-	supersede := cmd.Flags().Bool("supersede", false, "make the other servers follow even if they have a quorum; on a restored cluster that works, do only that")
+	supersede := cmd.Flags().Bool("supersede", false, "make the other servers follow, even if they have a quorum or newer data; on a cluster that works, do only that")
 	return reviving(cmd, config.Local, func(cfg *config.Config, _ []string, confirm func(node.Revived) error) (node.Revived, error) {
 		return node.Recover(cmd.Context(), cfg, *supersede, confirm)
 	})
@@ -75,16 +76,20 @@ func describeData(revived node.Revived) string {
 
 func printRevived(out io.Writer, revived node.Revived) {
 	if revived.Generation == "" {
-		fmt.Fprintln(out, "This generation now supersedes earlier ones. Their nodes follow as soon as they are in reach.")
+		fmt.Fprintln(out, "This generation now supersedes all others. Their nodes follow as soon as they are in reach.")
 		return
 	}
 	fmt.Fprintf(out, "%s is the server of cluster %s, with %s.\n", revived.Name, revived.ClusterID, describeData(revived))
 	var rows [][]string
+	serversFate := "refill from this one when they are started"
+	if revived.Provisional {
+		serversFate = "keep their newer data and wait, until you run `muster recover --supersede` here"
+	}
 	for _, group := range []struct {
 		label, fate string
 		names       []string
 	}{
-		{"Servers", "refill from this one when they are started; remove those that are gone, with `muster node remove`", revived.Servers},
+		{"Servers", serversFate + "; remove those that are gone, with `muster node remove`", revived.Servers},
 		{"Agents", "return by themselves; on another network, run `muster repoint ADDRESS` on each", revived.Agents},
 		{"Joined since", "wait for `muster node readmit --all`", revived.JoinedSince},
 		{"Removed since", "stay out", revived.RemovedSince},
@@ -95,7 +100,7 @@ func printRevived(out io.Writer, revived node.Revived) {
 	}
 	console.Table(out, rows)
 	if revived.Drill {
-		fmt.Fprintln(out, "This is a drill, under a new cluster ID. Its workloads will run here and may call on the outside,\nunless it is started with --disable-agent.")
+		fmt.Fprintln(out, "This is a drill, under a new cluster ID. It runs no pods, since they might write to what the original's do;\nto have them, start it with --disable-agent=false.")
 	}
 	if !revived.Running {
 		fmt.Fprintln(out, "Start it with `muster server`.")

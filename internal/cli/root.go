@@ -86,7 +86,7 @@ func newRoot() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	root.AddCommand(versionCommand(), completionCommand(), applyStepCommand())
+	root.AddCommand(versionCommand(), completionCommand(), applyStepCommand(), beforeUpgradeCommand())
 	root.SetHelpCommand(&cobra.Command{
 		Use: "help [COMMAND]", Short: "Explain a command", Example: "  muster help token create",
 		RunE: func(_ *cobra.Command, words []string) error {
@@ -170,7 +170,7 @@ func withSettings(cmd *cobra.Command, scope config.Scope, run func(cmd *cobra.Co
 func loadSettings(cmd *cobra.Command, scope config.Scope) (*config.Config, error) {
 	cfg, err := config.Load(cmd.Flags(), scope, os.Environ())
 	if err != nil && scope != config.Rejoin {
-		if rest, restErr := config.LoadWithoutTokenFiles(cmd.Flags(), scope, os.Environ()); restErr == nil && state.Exists(state.NewPaths(rest.DataDir).Membership()) {
+		if rest, restErr := config.LoadWithoutTokenFiles(cmd.Flags(), scope, os.Environ()); restErr == nil && state.NewPaths(rest.DataDir).HasJoined() {
 			return rest, nil
 		}
 	}

@@ -72,7 +72,7 @@ func toolCommand(name, short, example string, variable func(*config.Config) (nam
 // unpackTool uses the node's folder where there is one that the user may write to, and otherwise the user's cache.
 func unpackTool(cfg *config.Config, name string) (payload.Programs, error) {
 	root := state.NewPaths(cfg.DataDir).Programs()
-	if os.Geteuid() != 0 || !state.Exists(root) {
+	if os.Geteuid() != 0 || !state.Exists(root) || !state.NewPaths(cfg.DataDir).Stamped() {
 		cache, err := os.UserCacheDir()
 		if err != nil {
 			return payload.Programs{}, finding.New(finding.HostUnsupported, "there is nowhere to unpack %s: %v", name, err).WithFix("set HOME")

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"muster/internal/finding"
+
 	"github.com/robfig/cron/v3"
 )
 
@@ -84,4 +86,39 @@ func parseRetention(text string) (int, error) {
 		return 0, errors.New("must be a number from 1 to " + strconv.Itoa(mostRetention))
 	}
 	return count, nil
+}
+
+// BackupTexts returns, by key, those of the cluster's backup settings that were given here. It holds secrets.
+func (c *Config) BackupTexts() map[string]string {
+	texts := map[string]string{}
+	for _, s := range backupSettings {
+		// The AWS variables may be there for another program.
+		ambient := s.k3sVariable != "" && c.Origin(s.key) == s.k3sVariable && !c.S3
+		if c.Given(s.key) && s.lasts() != unlessWritten && !ambient {
+			texts[s.key] = s.portable((*c.texts)[s.key][0])
+		}
+	}
+	return texts
+}
+
+// BackupsFrom is the counterpart of BackupTexts. It overlooks keys that it does not know, which a newer Muster may have stored.
+func BackupsFrom(texts map[string]string) (Backups, error) {
+	var assignments []assignment
+	for _, s := range backupSettings {
+		if text, given := texts[s.key]; given {
+			assignments = append(assignments, assignment{setting: s, values: []value{{text, "cluster"}}, origin: "cluster"})
+		}
+	}
+	c, problems := build(assignments, Server, false)
+	return c.Backups, finding.Join(problems)
+}
+
+// ShowBackups is Show for the settings that the cluster has stored.
+func ShowBackups(texts map[string]string) (shown []Shown) {
+	for _, s := range backupSettings {
+		if text, given := texts[s.key]; given {
+			shown = append(shown, Shown{s.key, s.printable([]string{text}), "cluster"})
+		}
+	}
+	return shown
 }

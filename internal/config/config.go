@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"muster/internal/address"
+	"muster/internal/state"
 )
 
 // DefaultFile is read if it exists, and its drop-ins either way.
@@ -110,6 +111,10 @@ type Config struct {
 	origins map[string]string
 	// texts holds each given setting as it was typed. Behind a pointer, its secrets stay out of a printed Config.
 	texts *Values
+	// items is the same with each value's origin, and without what is remembered.
+	items    *map[string][]value
+	memory   *state.Given
+	recalled Values
 }
 
 // Given reports whether the user set key. A token that came from a token file

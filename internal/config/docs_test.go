@@ -11,7 +11,7 @@ import (
 
 func settingsTable() string {
 	var table strings.Builder
-	table.WriteString("| Flag | Variables | Roles | Several values | Default | Meaning |\n|---|---|---|---|---|---|\n")
+	table.WriteString("| Flag | Variables | Roles | Several values | Default | Lasts | Meaning |\n|---|---|---|---|---|---|---|\n")
 	for _, s := range settings {
 		flag := "`" + strings.TrimSpace("--"+s.key+" "+s.placeholder) + "`"
 		if s.short != "" {
@@ -26,7 +26,7 @@ func settingsTable() string {
 		}
 		several := map[shape]string{group: "group", list: "list", arguments: "arguments"}[s.shape]
 		variables := strings.Join(append(s.variables(), words(s.k3sVariable)...), "`, `")
-		fmt.Fprintf(&table, "| %s | `%s` | %s | %s | %s | %s |\n", flag, variables, roles, several, byDefault, s.help)
+		fmt.Fprintf(&table, "| %s | `%s` | %s | %s | %s | %s | %s |\n", flag, variables, roles, several, byDefault, s.lasts(), s.help)
 	}
 	return table.String()
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -40,6 +41,8 @@ func load(flags *pflag.FlagSet, scope Scope, environ []string, readTokenFiles bo
 	written, fileProblems := fromFiles(file)
 
 	c, valueProblems := build(slices.Concat(written, assignments), scope, readTokenFiles)
+	absolute, _ := filepath.Abs(file.text)
+	c.recallFromDisk(scope, absolute)
 	return unlessProblems(c, slices.Concat(flagProblems, variableProblems, fileProblems, valueProblems))
 }
 
@@ -52,7 +55,7 @@ func unlessProblems(c *Config, problems []*finding.Finding) (*Config, error) {
 
 func build(assignments []assignment, scope Scope, readTokenFiles bool) (*Config, []*finding.Finding) {
 	standing, problems := merge(assignments)
-	c := &Config{origins: map[string]string{}, texts: &Values{}}
+	c := &Config{origins: map[string]string{}, texts: &Values{}, items: &map[string][]value{}}
 	for _, s := range allSettings {
 		a, given := standing[s.key]
 		items := a.items()
@@ -67,7 +70,12 @@ func build(assignments []assignment, scope Scope, readTokenFiles bool) (*Config,
 			problems = append(problems, invalid(a.origin, "%s has more than %d items", s.key, maxItems))
 		case len(items) > 0:
 			c.origins[s.key], c.origins[a.setting.key] = a.origin, a.origin
-			(*c.texts)[a.setting.key] = textsOf(items)
+			(*c.texts)[a.setting.key], (*c.items)[s.key] = textsOf(items), slices.Clone(items)
+			if s.takesNone() {
+				if items = slices.DeleteFunc(items, isNone); len(items) == 0 && s.byDefault != "" {
+					items = []value{{s.byDefault, "default"}}
+				}
+			}
 			if readTokenFiles || a.setting.fileOf == "" {
 				problems = append(problems, c.apply(a.setting, items)...)
 			}

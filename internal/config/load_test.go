@@ -103,7 +103,7 @@ func TestDefaults(t *testing.T) {
 	if c.Given("data-dir") || c.Origin("data-dir") != "default" {
 		t.Errorf("a default has the origin %s", c.Origin("data-dir"))
 	}
-	c.origins, c.texts = nil, nil
+	c.origins, c.texts, c.items, c.memory, c.recalled = nil, nil, nil, nil, nil
 	want := &Config{
 		DataDir: "/var/lib/muster", Snapshotter: "overlayfs", ListenPort: 6443, ClusterDomain: "cluster.local",
 		WriteKubeconfig: "/etc/muster/kubeconfig", WriteKubeconfigMode: 0o600, NameReuse: "same-hardware",

@@ -93,9 +93,6 @@ func parseRange(text string) (netip.Prefix, error) {
 
 // addRoutedNetwork takes any range, since 0.0.0.0/0 is how to say "everyone".
 func addRoutedNetwork(c *Config, text string) error {
-	if strings.EqualFold(text, None) {
-		return nil
-	}
 	return collect(func(text string) (netip.Prefix, error) {
 		if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Bits() == 0 {
 			return prefix.Masked(), nil

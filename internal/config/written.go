@@ -45,11 +45,17 @@ func Typed(flags *pflag.FlagSet, scope Scope, environ []string) Values {
 	standing, _ := merge(slices.Concat(variables, typed))
 	values := valuesOf(standing)
 	for key, texts := range values {
-		if kind := lookup(key).placeholder; kind == "FILE" || kind == "DIR" {
-			texts[0], _ = filepath.Abs(texts[0])
-		}
+		texts[0] = lookup(key).portable(texts[0])
 	}
 	return values
+}
+
+// portable makes a path absolute, and leaves any other value as it is.
+func (s *setting) portable(text string) string {
+	if (s.placeholder == "FILE" || s.placeholder == "DIR") && (!s.takesNone() || !strings.EqualFold(text, None)) {
+		text, _ = filepath.Abs(text)
+	}
+	return text
 }
 
 // ReadValues reads one config file. One that is absent sets nothing.
@@ -125,9 +131,11 @@ func LoadWith(scope Scope, path string, values Values) (*Config, error) {
 	written = slices.DeleteFunc(written, func(a assignment) bool { return strings.HasPrefix(a.origin, path+":") })
 	planned, mistakes := parseFile(path, values.DropIn(""), k3sVariableLevel)
 	c, valueProblems := build(slices.Concat(written, planned), scope, false)
+	c.recallFromDisk(scope, DefaultFile)
 	// The token file of a node that has joined may since have been deleted.
-	if !state.Exists(state.NewPaths(c.DataDir).Membership()) {
+	if !state.NewPaths(c.DataDir).HasJoined() {
 		c, valueProblems = build(slices.Concat(written, planned), scope, true)
+		c.recallFromDisk(scope, DefaultFile)
 	}
 	return unlessProblems(c, slices.Concat(problems, mistakes, valueProblems))
 }

@@ -12,7 +12,7 @@ const cleanFile = "token: rack/42\ndebug: true\ntls-san:\n  - a\n  - b\nwrite-ku
 
 func TestFilesThatEqualACleanOne(t *testing.T) {
 	want := input{file: cleanFile}.mustLoad(t)
-	want.origins, want.texts = nil, nil
+	want.origins, want.texts, want.items, want.memory, want.recalled = nil, nil, nil, nil, nil
 	replace := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(cleanFile) }
 	for name, file := range map[string]string{
 		"CRLF":            replace("\n", "\r\n"),
@@ -40,7 +40,7 @@ func TestFilesThatEqualACleanOne(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 			continue
 		}
-		if got.origins, got.texts = nil, nil; !reflect.DeepEqual(got, want) {
+		if got.origins, got.texts, got.items, got.memory, got.recalled = nil, nil, nil, nil, nil; !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -9,7 +9,7 @@ var recoveryCatalog = []Declaration{
 	},
 	{
 		Code: KeysExposed, Kind: "Keys", Severity: Warning,
-		Meaning: "A server was removed without leaving cleanly, so its disk may still hold the cluster's signing keys and the key that encrypts Secrets.",
+		Meaning: "A server was removed, or left without saying that it had wiped itself, so its disk may still hold the cluster's signing keys and the key that encrypts Secrets.",
 		Fix:     "on a server, run `muster certs rotate-ca`, then `muster secrets rotate`",
 	},
 	{
@@ -19,9 +19,9 @@ var recoveryCatalog = []Declaration{
 	},
 	{
 		Code: ClusterRestored, Kind: "Recovery", Severity: Error,
-		Meaning: "The cluster was restored or recovered, and this node and a server are of different generations of it; or the node joined after the backup was taken. As a warning: two generations are running, and neither gives way.",
+		Meaning: "The cluster was restored or recovered, and this node and a server are of different generations of it; or this server has newer data than the backup, and keeps it; or the node joined after the backup was taken. As a warning: two generations are running, and neither gives way.",
 		Fix:     "keep one generation: switch the other's servers off, or supersede them",
-		Hides:   []Code{ComponentFailing},
+		Hides:   []Code{ComponentFailing, QuorumLost},
 	},
 	{
 		Code: ClusterAlive, Kind: "Recovery", Severity: Error,

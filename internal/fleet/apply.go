@@ -122,13 +122,6 @@ func (r *run) changes(p plan) (changes []Change) {
 
 func (r *run) carryOut(ctx context.Context, p plan) error {
 	for _, wave := range p.waves {
-		if p.backUp && wave[0].Healthy {
-			p.backUp = false
-			r.say(wave[0], "taking a backup")
-			if err := onEach(wave[:1], func(m *machine) error { return m.ask(ctx, nil, "backup", "create") }); err != nil {
-				return err
-			}
-		}
 		// Chosen now, since the wave changes what is known of its machines.
 		server := r.server(wave)
 		if err := onEach(wave, func(m *machine) error { return r.install(ctx, m, p.actions[m], server) }); err != nil {

@@ -38,7 +38,6 @@ type plan struct {
 	// waves follow one another. The machines of one are worked on at once.
 	waves    [][]*machine
 	unlisted []node.Member
-	backUp   bool
 }
 
 func (m *machine) action() Action {
@@ -82,7 +81,7 @@ func makePlan(machines []*machine, batch int) (plan, error) {
 	// Those that are down lose nothing by a restart, and may need one another for a quorum.
 	p.waves = append(p.waves, only(members, func(m *machine) bool { return !m.Healthy && isServer(m) }), only(members, func(m *machine) bool { return !m.Healthy && !isServer(m) }))
 	rolling := only(members, func(m *machine) bool { return m.Healthy && p.actions[m] != Keep })
-	p.backUp = slices.ContainsFunc(rolling, func(m *machine) bool { return p.actions[m] == Upgrade && isServer(m) })
+
 	p.waves = slices.AppendSeq(p.waves, slices.Chunk(only(rolling, isServer), 1))
 	// A newcomer has the new binary, which may not be newer than the servers'.
 	joining := only(machines, func(m *machine) bool { return p.actions[m] == Join })
@@ -127,12 +126,8 @@ func checkSkew(members []*machine, unlisted []node.Member) (problems []*finding.
 		unlisted = append(slices.Clip(unlisted), node.Member{Name: m.Self.Name, Role: m.Role, Kubernetes: m.Self.Kubernetes})
 	}
 	for _, member := range unlisted {
-		skewed := finding.New(finding.VersionSkew, "%s has Kubernetes %s, and this binary has %s", member.Name, member.Kubernetes, next)
-		switch {
-		case version.IsNewerMinor(member.Kubernetes, next):
-			problems = append(problems, skewed.WithFix("use a newer Muster: a cluster cannot go back a minor version, but by a backup"))
-		case version.Skew(member.Kubernetes, next) != nil, member.Role == roster.Server && version.ServerSkew(member.Kubernetes, next) != nil:
-			problems = append(problems, skewed.WithFix("upgrade one minor version of Kubernetes at a time"))
+		if skewed := version.Upgrade(member.Name, member.Role == roster.Server, member.Kubernetes, next); skewed != nil {
+			problems = append(problems, skewed)
 		}
 	}
 	return problems

@@ -38,7 +38,7 @@ func TestPlans(t *testing.T) {
 		"a1:new e1:new s1:new": "create e1 | join s1 | join a1",
 		"s1 a1":                "",
 		"s1:new s2 a1":         "join s1",
-		"a1:old a2:old a3:old s1:old s2:old a4:new": "backup | upgrade s1 | upgrade s2 | join a4 | upgrade a1, upgrade a2 | upgrade a3",
+		"a1:old a2:old a3:old s1:old s2:old a4:new": "upgrade s1 | upgrade s2 | join a4 | upgrade a1, upgrade a2 | upgrade a3",
 		"s1:edited s2:down s3:down:old a1:down":     "start s2, upgrade s3 | start a1 | reconfigure s1",
 		"s1 s2:unfinished a1:old:v1.34":             "reconfigure s2 | upgrade a1",
 		"s1:new s1:new:twin":                        string(finding.NameInUse),
@@ -50,9 +50,6 @@ func TestPlans(t *testing.T) {
 	} {
 		p, err := makePlan(fleetOf(description), 2)
 		var waves []string
-		if p.backUp {
-			waves = []string{"backup"}
-		}
 		for _, wave := range p.waves {
 			var steps []string
 			for _, m := range wave {

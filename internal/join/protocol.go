@@ -24,6 +24,9 @@ const (
 	typeConfirm   = "confirm"
 	typeAttach    = "attach"
 	typeLeave     = "leave"
+	typeHandOver  = "hand-over"
+	typeBackup    = "backup"
+	typeFarewell  = "farewell"
 	typePeer      = "peer"
 	typeSupersede = "supersede"
 )

@@ -35,6 +35,8 @@ type Server struct {
 	Standing func() Standing
 	// Stragglers collects the nodes that joined after the backup that the cluster was restored from.
 	Stragglers *Stragglers
+	// Heir takes over from a server that leaves.
+	Heir Heir
 	// Requests returns what an attached member may ask for.
 	Requests func(memberID string) wire.Router
 
@@ -123,6 +125,12 @@ func (s *Server) converse(ctx context.Context, c *caller) error {
 		return s.serveAttach(ctx, c, request)
 	case typeLeave:
 		return s.serveLeave(ctx, c, request)
+	case typeHandOver:
+		if s.Heir != nil {
+			return s.serveHandOver(ctx, c, request)
+		}
+	case typeFarewell:
+		return s.serveFarewell(ctx, c, request)
 	case typePeer:
 		if s.Mesh != nil {
 			return s.Mesh.accept(ctx, c, request)

@@ -34,11 +34,19 @@ func WriteGate(paths state.Paths, members *roster.State, presence roster.Presenc
 			revoked[id] = true
 		}
 	}
+	// One that was issued after the backup is on no record, and so could never be revoked.
+	var known map[string]bool
+	if len(members.Cluster.Generation.Ancestors) > 0 {
+		known = map[string]bool{}
+		for id := range members.Kubeconfigs {
+			known[id] = true
+		}
+	}
 	for _, record := range members.EndingKubeconfigs(now) {
 		ending[record.ID] = "this kubeconfig ends at " + clock.Stamp(record.Expires) + "; `muster kubeconfig` on a server makes a new one"
 	}
 	return state.WriteJSON(gateFile(paths), object{
-		"members": live, "removedNodes": removedNodes, "undeletable": undeletable, "revoked": revoked, "ending": ending,
+		"members": live, "removedNodes": removedNodes, "undeletable": undeletable, "revoked": revoked, "known": known, "ending": ending,
 		"addresses": ownAddresses(members), "kubeadm": members.Cluster.Settings.Runs(roster.Kubeadm),
 	})
 }

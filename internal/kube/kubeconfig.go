@@ -88,3 +88,16 @@ func KubeconfigID(data []byte, trusted pki.Bundles, server address.Endpoint) str
 	}
 	return strings.TrimPrefix(pki.HolderOf(pair.Leaf), pki.UserHolder(""))
 }
+
+// OnlyClusterOf returns the ID of the cluster that data is a server's own kubeconfig of. It is "" if data holds anything else or more.
+func OnlyClusterOf(data []byte) string {
+	config, err := clientcmd.Load(data)
+	if err != nil || len(config.Clusters) != 1 || len(config.AuthInfos) != 1 || len(config.Contexts) != 1 || config.Clusters[contextName] == nil {
+		return ""
+	}
+	authority, err := pki.ParseCertificate(config.Clusters[contextName].CertificateAuthorityData)
+	if err != nil || pki.StampOf(authority).ClusterID == pki.UnknownCluster {
+		return ""
+	}
+	return pki.StampOf(authority).ClusterID
+}

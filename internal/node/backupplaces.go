@@ -9,6 +9,7 @@ import (
 	"muster/internal/backup"
 	"muster/internal/config"
 	"muster/internal/finding"
+	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/wire"
 )
@@ -25,15 +26,37 @@ type places struct {
 // getPlaces lets a command find the backups of a server that was given its settings as flags.
 const getPlaces Operation[wire.None, places] = "backup-places"
 
+// backupDir is this server's folder of backups.
+func backupDir(cfg *config.Config) backup.Dir {
+	return backup.Dir(cmp.Or(cfg.SnapshotDir, state.NewPaths(cfg.DataDir).Backups()))
+}
+
+// occupyBackupDir is backupDir for a writer.
+func occupyBackupDir(cfg *config.Config) (backup.Dir, error) {
+	dir := backupDir(cfg)
+	return dir, asBackupFailure(state.NewPaths(cfg.DataDir).Occupy(string(dir), state.HoldsBackups))
+}
+
+// placesIn goes by the cluster's settings as this machine last saw them.
 func placesIn(cfg *config.Config) places {
-	return places{
-		DataDir: cfg.DataDir, Dir: backup.Dir(cmp.Or(cfg.SnapshotDir, state.NewPaths(cfg.DataDir).Backups())), UseS3: cfg.S3,
-		S3: backup.S3Options{
-			Endpoint: cfg.S3Endpoint, EndpointCA: cfg.S3EndpointCA, Insecure: cfg.S3Insecure, SkipVerify: cfg.S3SkipVerify,
-			Bucket: cfg.S3Bucket, Region: cfg.S3Region, Folder: cfg.S3Folder,
-			AccessKey: cfg.S3AccessKey.Reveal(), SecretKey: cfg.S3SecretKey.Reveal(), SessionToken: cfg.S3SessionToken.Reveal(),
-		},
+	settings, _ := backupSettingsIn(cfg, clusterOnDisk(cfg))
+	plan, _ := settings.Plan()
+	return places{cfg.DataDir, backupDir(cfg), plan.UseS3, withAmbientKeys(plan.S3, cfg)}
+}
+
+func clusterOnDisk(cfg *config.Config) roster.Cluster {
+	if membership, _ := state.NewPaths(cfg.DataDir).LoadMembership(); membership != nil {
+		return membership.Cluster
 	}
+	return roster.Cluster{}
+}
+
+// withAmbientKeys falls back on the AWS variables, which are never stored unless S3 is set up beside them.
+func withAmbientKeys(options backup.S3Options, cfg *config.Config) backup.S3Options {
+	if options.AccessKey == "" && options.SecretKey == "" {
+		options.AccessKey, options.SecretKey, options.SessionToken = cfg.S3AccessKey.Reveal(), cfg.S3SecretKey.Reveal(), cfg.S3SessionToken.Reveal()
+	}
+	return options
 }
 
 // findPlaces is for commands. What their own settings leave open is as the running node has it, if there is one.
@@ -52,18 +75,6 @@ func findPlaces(ctx context.Context, cfg *config.Config) places {
 		running.UseS3, running.S3 = own.UseS3, own.S3
 	}
 	return running
-}
-
-func (p *plan) checkBackups() error {
-	if !p.config.S3 {
-		if p.config.Given("etcd-s3-bucket") && !p.config.Given("etcd-s3") {
-			return finding.New(finding.ConfigInvalid, "etcd-s3-bucket is set and etcd-s3 is not, so no backup would reach the bucket").
-				WithFix("set etcd-s3 to true, or to false if that is meant")
-		}
-		return nil
-	}
-	_, err := backup.NewS3(placesIn(p.config).S3)
-	return err
 }
 
 // open finds a backup by its path, its name or its s3:// address.

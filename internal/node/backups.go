@@ -67,8 +67,8 @@ func (s *server) backupRequests() wire.Router {
 }
 
 func (n *node) backupOperations(router wire.Router) {
-	own := placesIn(n.config)
-	getPlaces.handle(router, func(context.Context, wire.None) (places, error) { return own, nil })
+	started := n.config
+	getPlaces.handle(router, func(context.Context, wire.None) (places, error) { return placesIn(started), nil })
 	CreateBackup.onServer(n, router, (*server).createBackup)
 	n.listedBackupOperations(router)
 	FetchRecoveryKey.onServer(n, router, (*server).fetchRecoveryKey)
@@ -81,8 +81,15 @@ func (n *node) backupOperations(router wire.Router) {
 }
 
 func (s *server) ownBackups(ctx context.Context) []backup.Entry {
-	entries, _ := placesIn(s.config).Dir.List(ctx)
-	return backup.OfCluster(entries, s.remembered().Cluster.ID, clock.Now())
+	entries, _ := backupDir(s.config).List(ctx)
+	return heldBy(s.self.Name, backup.OfCluster(entries, s.remembered().Cluster.ID, clock.Now()))
+}
+
+func heldBy(server string, entries []backup.Entry) []backup.Entry {
+	for i := range entries {
+		entries[i].Holder = server
+	}
+	return entries
 }
 
 // newestBackup is the path of this cluster's newest backup on this machine, or empty. It needs no etcd.
@@ -112,24 +119,16 @@ func (s *server) createBackup(ctx context.Context, path string) (Backups, error)
 	}
 	_ = s.editBackups(ctx, func(b *roster.Backups) { b.Taken = entry.Created })
 	taken := Backups{Backups: []backup.Entry{entry}, Findings: []*finding.Finding{}}
-	if store, err := s.bucket(); path == "" && (store != nil || err != nil) {
+	if store, err := s.bucket(ctx); path == "" && (store != nil || err != nil) {
 		if err == nil {
 			err = store.Upload(ctx, entry.Name, entry.Location)
 		}
 		if taken.Findings = append(taken.Findings, finding.All(err)...); err == nil {
-			entry.Location = store.Location(entry.Name)
+			entry.Location, entry.Holder = store.Location(entry.Name), ""
 			taken.Backups = append(taken.Backups, entry)
 		}
 	}
 	return taken, nil
-}
-
-// bucket is nil if backups stay on the servers. Those of a drill always do: its settings may be a copy of the original's.
-func (s *server) bucket() (*backup.S3, error) {
-	if where := placesIn(s.config); where.UseS3 && !s.remembered().Cluster.Drill {
-		return backup.NewS3(where.S3)
-	}
-	return nil, nil
 }
 
 // takeBackup writes one to path, or if that is empty into this server's folder.
@@ -161,15 +160,19 @@ func (s *server) takeBackup(ctx context.Context, kind backup.Kind, path string) 
 	}
 	contents := backup.Contents{Keys: keyring.With(s.keyring.Get()).Files(), RecoveryKeys: recoveryKeys, Manifest: backup.Manifest{
 		ClusterID: members.Cluster.ID, Generation: members.Cluster.Generation.ID, Created: clock.Now(), Server: s.self.Name, Muster: version.Muster, Kubernetes: version.Kubernetes,
+		Arguments: s.config.Arguments(),
 	}}
+	return storeBackup(s.config, kind, path, contents, snapshot, size)
+}
+
+func storeBackup(cfg *config.Config, kind backup.Kind, path string, contents backup.Contents, snapshot io.Reader, size int64) (entry backup.Entry, err error) {
 	entry = backup.NewEntry(contents.Manifest, kind)
 	if entry.Location = path; path == "" {
-		dir := placesIn(s.config).Dir
-		if entry.Location = dir.Path(entry.Name); !state.Exists(string(dir)) {
-			if err := os.MkdirAll(string(dir), 0o700); err != nil {
-				return entry, asBackupFailure(state.ExplainWrite(string(dir), err))
-			}
+		dir, err := occupyBackupDir(cfg)
+		if err != nil {
+			return entry, err
 		}
+		entry.Location, entry.Holder = dir.Path(entry.Name), contents.Manifest.Server
 	}
 	entry.Size, err = backup.WriteFile(entry.Location, func(out io.Writer) error { return backup.Write(out, contents, snapshot, size) })
 	return entry, asBackupFailure(err)
@@ -186,7 +189,14 @@ func asBackupFailure(err error) error {
 func ListBackups(ctx context.Context, cfg *config.Config) Backups {
 	where := findPlaces(ctx, cfg)
 	entries, err := where.Dir.List(ctx)
-	others, _ := otherBackups.Call(ctx, state.NewPaths(where.DataDir), wire.None{})
+	paths := state.NewPaths(where.DataDir)
+	if membership, _ := paths.LoadMembership(); membership != nil {
+		entries = heldBy(membership.Self.Name, entries)
+	}
+	if missing := cmp.Or(paths.CheckState(), paths.CheckFolder(string(where.Dir))); missing != nil {
+		err = finding.From(missing).AsWarning()
+	}
+	others, _ := otherBackups.Call(ctx, paths, wire.None{})
 	list := Backups{Backups: append(append([]backup.Entry{}, entries...), others.Backups...), Findings: append([]*finding.Finding{}, finding.All(err)...)}
 	if where.UseS3 {
 		store, err := backup.NewS3(where.S3)
@@ -222,6 +232,7 @@ func VerifyBackup(ctx context.Context, cfg *config.Config, source, keyFile, prog
 	if err != nil {
 		return Verified{}, err
 	}
+	contents.Manifest.Arguments = nil
 	verified := Verified{Manifest: contents.Manifest, Revision: data.revision, Objects: data.objects}
 	for _, peer := range data.members.Peers() {
 		verified.Members = append(verified.Members, peer.Name)

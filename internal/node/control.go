@@ -61,6 +61,9 @@ func (o Operation[Request, Reply]) onServer(n *node, router wire.Router, serve f
 		if n.options.Role != roster.Server {
 			return reply, finding.New(finding.NotAllowed, "this machine is an agent, and only servers can do that").WithFix("run the command on a server")
 		}
+		if standing := finding.Join(n.board.Current()); n.member.Get() == nil && finding.Is(standing, finding.DataMissing) {
+			return reply, standing
+		}
 		if m := n.member.Get(); m != nil && m.remembered().Removed != nil {
 			return reply, m.remembered().Removed
 		}

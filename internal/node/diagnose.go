@@ -111,7 +111,7 @@ func Diagnose(ctx context.Context, cfg *config.Config, wholeCluster bool) (Diagn
 func checkMachine(ctx context.Context, cfg *config.Config, notRunning error) []*finding.Finding {
 	paths := state.NewPaths(cfg.DataDir)
 	identity, err := paths.LoadIdentity()
-	findings := finding.All(cmp.Or(err, paths.CheckAuthorities(identity.Membership, nil)))
+	findings := finding.All(cmp.Or(paths.CheckState(), err, paths.CheckAuthorities(identity.Membership, nil)))
 	role := roster.Agent
 	if membership := identity.Membership; membership != nil {
 		role = membership.Self.Role
@@ -151,6 +151,8 @@ func WriteBundle(ctx context.Context, cfg *config.Config, diagnosis Diagnosis, p
 			membership.Remembered.ClusterProxy = proxy.String()
 		}
 		membership.Founder, membership.Restoration = nil, nil
+		// Arguments may hold secrets, and the keys to S3 are secrets even when encrypted.
+		membership.Remembered.Given, membership.Cluster.BackupSettings = state.Given{}, nil
 		bundle.Reports["membership"] = membership
 	}
 	return bundle.Write(ctx, path)

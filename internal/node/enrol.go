@@ -101,9 +101,7 @@ func (n *node) enrol(ctx context.Context, p *plan) (state.Identity, error) {
 	}
 	n.log.Info(fmt.Sprintf("joining %v as %s", p.endpoints(), p.wantedName()))
 	for {
-		membership, err := p.enrolOnce(ctx, func(membership *state.Membership) error {
-			return state.WriteJSON(p.paths.Membership(), membership)
-		})
+		membership, err := p.enrolOnce(ctx, p.paths.SaveMembership)
 		if ctx.Err() != nil {
 			return p.identity, context.Cause(ctx)
 		}
@@ -151,7 +149,7 @@ func (p *plan) enrolOnce(ctx context.Context, save func(*state.Membership) error
 		Save: func(welcome join.Welcome) error {
 			membership = &state.Membership{
 				Cluster: welcome.Cluster, Self: welcome.Self, Authorities: welcome.Authorities,
-				Seeds: p.endpoints(), Remembered: p.local, Joining: p.role == roster.Server,
+				Seeds: p.endpoints(), Remembered: p.local, Joining: p.role == roster.Server, Inheriting: p.role == roster.Server,
 			}
 			if err := membership.Check(); err != nil {
 				return finding.New(finding.ProtocolError, "the server's welcome cannot be used: %v", err)

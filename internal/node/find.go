@@ -166,7 +166,7 @@ func Repoint(ctx context.Context, cfg *config.Config, endpoint address.Endpoint)
 	}
 	defer lock.Release()
 	membership.Seeds = join.NewestFirst([]address.Endpoint{endpoint}, membership.Seeds)
-	return false, state.WriteJSON(p.paths.Membership(), membership)
+	return false, p.paths.SaveMembership(membership)
 }
 
 func (n *node) addSeed(ctx context.Context, endpoint address.Endpoint) (wire.None, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"muster/internal/address"
@@ -12,6 +13,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/latest"
+	"muster/internal/payload"
 	"muster/internal/roster"
 	"muster/internal/state"
 )
@@ -31,6 +33,8 @@ type generations struct {
 	own *server
 	// quorumAt is when this node's generation was last known to have a quorum, and rivalSince since when an earlier one has.
 	quorumAt, rivalSince time.Time
+	// revision is that of this server's data, once it has been read.
+	revision int64
 }
 
 // hasQuorum needs no etcd on a lone server, which is its own majority.
@@ -50,7 +54,7 @@ func (g *generations) seesQuorum() bool {
 func (g *generations) lookoutInterval() time.Duration {
 	generation := g.keeper.View.Get().Cluster.Generation
 	switch age := clock.Now().Sub(generation.Began); {
-	case g.own == nil || len(generation.Ancestors) == 0 || age > 30*24*time.Hour:
+	case g.own == nil || len(generation.Ancestors) == 0 && !generation.Supersedes || age > 30*24*time.Hour:
 		return 0
 	case age < time.Hour:
 		return 5 * time.Second
@@ -102,13 +106,48 @@ func (g *generations) survey(ctx context.Context) bool {
 			g.quorumAt = asked
 		}
 	}
-	if later, follows := generationToFollow(own, asked.Sub(g.quorumAt) < electionPatience, rivals); follows {
+	hasQuorum := asked.Sub(g.quorumAt) < electionPatience
+	older := func(server join.Sighting) bool { return g.hasNewerData(ctx, own, server.Generation) }
+	if later, follows := generationToFollow(own, hasQuorum, rivals); follows && !older(later) {
 		g.endOn(g.follow(later))
 		g.end(errRestart)
 	} else if g.own != nil {
-		g.board.Set("generations", g.confront(ctx, own, rivals))
+		standing, keeps := g.confront(ctx, own, rivals), false
+		for _, server := range rivals {
+			if !hasQuorum && older(server) {
+				standing, keeps = keepingData(server), true
+			}
+		}
+		if g.board.Set("generations", standing); keeps != g.keepsData.Get() {
+			g.keepsData.Set(keeps)
+		}
 	}
 	return len(rivals) > 0
+}
+
+// hasNewerData reports whether this server would lose data by following a restore that nobody has told it to.
+func (g *generations) hasNewerData(ctx context.Context, own, restored roster.Generation) bool {
+	if g.own == nil || !restored.RollsBack(own) || !holdsData(g.paths, new(g.remembered())) {
+		return false
+	}
+	if g.revision == 0 {
+		// What cannot be read now may yet be mended.
+		g.revision = math.MaxInt64
+		if programs, err := g.programs.datastore(); err == nil {
+			_ = withDataOnDisk(ctx, g.paths, programs.Path(payload.Datastore), func(data clusterData, _ string) error {
+				g.revision = data.revision
+				return nil
+			})
+		}
+	}
+	return g.revision > restored.Rollback.Revision
+}
+
+func keepingData(restored join.Sighting) *finding.Finding {
+	return finding.New(finding.ClusterRestored, "the server at %s runs a restored backup; this server has newer data, keeps it, and waits", restored.Endpoint).
+		With("restored", "%s", clock.Stamp(restored.Generation.Rollback.At)).
+		WithFix("run %s on the server whose data is to count, and the others follow it; if that is this one, start its fellow servers first",
+			finding.Command("muster", "recover", "--supersede"))
 }
 
 // generationToFollow picks the latest of those that this node's yields to.
@@ -143,7 +182,7 @@ func (g *generations) confront(ctx context.Context, own roster.Generation, rival
 			if signing := g.own.signing.Get(); signing != nil {
 				_ = g.keeper.Supersede(ctx, server.Endpoint, signing.door.Certificates[0].Certificate, g.self.Endpoints())
 			}
-		case !earlier || server.Quorum:
+		case !earlier || server.Quorum || own.RollsBack(server.Generation):
 			standing, earlierIsAlive = join.OtherGeneration(own, server).AsWarning(), earlierIsAlive || earlier
 		}
 	}

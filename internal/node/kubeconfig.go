@@ -1,8 +1,10 @@
 package node
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -85,7 +87,24 @@ func (s *server) issueKubeconfig(ctx context.Context, record roster.Kubeconfig, 
 	if err := s.update(ctx, func(members *roster.State) error { return members.AddKubeconfig(record) }); err != nil {
 		return nil, err
 	}
+	if members := s.roster.Latest.Get(); len(members.Cluster.Generation.Ancestors) > 0 {
+		// From a restore on, a gate refuses what it has not heard of.
+		askPeers[wire.None](ctx, s, typeGated, members.Revision)
+		if _, err := s.awaitGate(ctx, members.Revision); err != nil {
+			return nil, err
+		}
+	}
 	return kube.UserKubeconfig(signing.Signers, signing.keys.Authorities, record, at, spares...)
+}
+
+// typeGated has another server answer once its gate has a revision of the roster.
+const typeGated = "gated"
+
+func (s *server) awaitGate(ctx context.Context, revision int64) (wire.None, error) {
+	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
+	defer cancel()
+	_, err := s.gated.Await(ctx, func(members *roster.State) bool { return members != nil && members.Revision >= revision })
+	return wire.None{}, err
 }
 
 func (s *server) describeKubeconfigs(records []*roster.Kubeconfig) Kubeconfigs {
@@ -112,8 +131,7 @@ func (s *server) revokeKubeconfigs(ctx context.Context, which string) (Kubeconfi
 	}); err != nil {
 		return Kubeconfigs{}, err
 	}
-	revision := s.roster.Latest.Get().Revision
-	_, err := s.gated.Await(ctx, func(members *roster.State) bool { return members.Revision >= revision })
+	_, err := s.awaitGate(ctx, s.roster.Latest.Get().Revision)
 	// It may have been this server's own, which the next command will need.
 	return s.describeKubeconfigs(revoked), cmp.Or(err, s.writeAdminKubeconfig(ctx))
 }
@@ -145,6 +163,9 @@ func (s *server) writeAdminKubeconfig(ctx context.Context) (err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return state.ExplainWrite(path, err)
 	}
+	if err := s.keepOthersKubeconfig(path); err != nil {
+		return err
+	}
 	if err := state.WriteFileMode(path, s.adminKubeconfig, s.config.WriteKubeconfigMode); err != nil || s.config.WriteKubeconfigGroup == "" {
 		return err
 	}
@@ -153,6 +174,17 @@ func (s *server) writeAdminKubeconfig(ctx context.Context) (err error) {
 		return err
 	}
 	return os.Chown(path, -1, gid)
+}
+
+// keepOthersKubeconfig moves aside a file that is about to be replaced, unless all that it holds is this cluster's and can be made again.
+func (s *server) keepOthersKubeconfig(path string) error {
+	data, _ := os.ReadFile(path)
+	if len(data) == 0 || bytes.Equal(data, s.adminKubeconfig) || kube.OnlyClusterOf(data) == s.remembered().Cluster.ID {
+		return nil
+	}
+	aside := path + ".replaced-" + clock.Now().UTC().Format("20060102T150405Z")
+	s.log.Warn(fmt.Sprintf("%s held more than this cluster's kubeconfig, and is kept as %s", path, aside))
+	return state.ExplainWrite(aside, os.Rename(path, aside))
 }
 
 func groupID(name string) (int, error) {

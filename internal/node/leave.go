@@ -39,6 +39,9 @@ func planOfMember(cfg *config.Config, action string) (*plan, error) {
 	if p.identity, err = p.paths.LoadIdentity(); err != nil {
 		return nil, err
 	}
+	if err := p.paths.CheckState(); err != nil {
+		return nil, err
+	}
 	if !p.joined() {
 		return nil, finding.New(finding.NotFound, "this machine is not a member of a cluster").With("looked in", "%s", p.paths.Data).WithFix("check --data-dir")
 	}
@@ -54,6 +57,12 @@ func IsOneOfSeveralServers(cfg *config.Config) bool {
 		len(savedView(paths, membership).Servers(membership.Self.ID)) > 0
 }
 
+// IsLastCopy reports whether no other server is known to have the cluster's data.
+func IsLastCopy(cfg *config.Config) bool {
+	membership, _ := state.NewPaths(cfg.DataDir).LoadMembership()
+	return membership != nil && !slices.ContainsFunc(membership.Servers, func(server roster.Peer) bool { return server.Voter && server.ID != membership.Self.ID })
+}
+
 // CanLeave reports whether this machine is a member of a cluster that would go on without it.
 func CanLeave(cfg *config.Config) bool {
 	membership, _ := state.NewPaths(cfg.DataDir).LoadMembership()
@@ -61,21 +70,37 @@ func CanLeave(cfg *config.Config) bool {
 }
 
 // Leave takes this node off the roster, and a server out of etcd. It changes nothing on this machine.
-func Leave(ctx context.Context, cfg *config.Config) error {
+// The Departure, for Wipe, is nil for an agent.
+func Leave(ctx context.Context, cfg *config.Config) (*Departure, error) {
 	p, err := planOfMember(cfg, "leave a cluster")
-	if err != nil || p.identity.Membership.Removed != nil {
-		return err
+	if err != nil {
+		return nil, err
 	}
 	membership := p.identity.Membership
-	isServer := membership.Self.Role == roster.Server
-	if isServer && !IsOneOfSeveralServers(cfg) {
-		return roster.OnlyServer(membership.Self.Name)
+	var departure *Departure
+	if membership.Self.Role == roster.Server {
+		departure = p.departure()
 	}
+	switch {
+	case membership.Removed != nil:
+		return departure, nil
+	case departure != nil && !IsOneOfSeveralServers(cfg):
+		return nil, roster.OnlyServer(membership.Self.Name)
+	case departure != nil:
+		// The bulk goes now, since the cluster gives a server that has left only minutes to account for its keys.
+		departure.handOver(ctx)
+	}
+	return departure, p.leave(ctx)
+}
+
+func (p *plan) leave(ctx context.Context) error {
+	membership := p.identity.Membership
+	isServer := membership.Self.Role == roster.Server
 	status, _ := GetStatus.Call(ctx, p.paths, wire.None{})
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
 	for accepted := false; ; accepted = true {
-		err = p.client().Leave(ctx, knownServers(p.paths, membership), trust(p.paths, membership), status.Instance)
+		err := p.client().Leave(ctx, knownServers(p.paths, membership), trust(p.paths, membership), status.Instance)
 		switch {
 		case finding.Is(err, finding.NodeRemoved, finding.NodeUnknown), err == nil && !isServer:
 			return nil

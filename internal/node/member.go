@@ -60,6 +60,8 @@ type member struct {
 	credentialed latest.Value[[]*supervise.Child]
 	// excluded is set while a server says that this node must not run pods.
 	excluded latest.Value[bool]
+	// keepsData is set while this server will not give up its data for a restored backup.
+	keepsData latest.Value[bool]
 
 	saving     sync.Mutex
 	membership state.Membership
@@ -100,7 +102,12 @@ func (n *node) newMember(first *plan, identity state.Identity, programs programs
 	m.keeper.Trust.Pins = func() []pki.Pin { return m.authorities().Pins() }
 	maps.Copy(m.keeper.Requests, m.volumeRequests())
 	m.keeper.View.Set(savedView(n.paths, membership))
-	return m, m.remember(func(saved *state.Membership) { saved.Self, saved.Seeds, saved.Remembered = m.self, seeds, p.local })
+	return m, m.remember(func(saved *state.Membership) {
+		if m.self.Role == roster.Server {
+			saved.Proven = saved.LastGood()
+		}
+		saved.Self, saved.Seeds, saved.Remembered = m.self, seeds, p.local
+	})
 }
 
 // ownDoor is how a server reaches itself.
@@ -112,12 +119,18 @@ func (m *member) ownDoor() address.Endpoint {
 	return address.FromAddrPort(door)
 }
 
-// remember changes the membership on disk.
+// remember changes the membership on disk, and only then in memory, so that nothing acts on what the
+// next start would not know. change gets a shallow copy: it replaces maps and slices, and never edits them.
 func (m *member) remember(change func(*state.Membership)) error {
 	m.saving.Lock()
 	defer m.saving.Unlock()
-	change(&m.membership)
-	return state.WriteJSON(m.paths.Membership(), m.membership)
+	changed := m.membership
+	change(&changed)
+	if err := m.paths.SaveMembership(&changed); err != nil {
+		return err
+	}
+	m.membership = changed
+	return nil
 }
 
 func (m *member) remembered() state.Membership {
@@ -141,12 +154,14 @@ func (m *member) run(ctx, plumbing context.Context, own *server) error {
 		missing = append(missing, &own.mesh.Sessions)
 	}
 	m.repair(ctx, "servers", time.Hour, m.reportMissing(own), missing...)
-	m.repair(ctx, "link", time.Hour, m.followVerdict, &m.keeper.Trouble)
+	m.repair(ctx, "link", time.Hour, m.followVerdict, &m.keeper.Trouble, &m.keepsData)
 	m.repair(ctx, "view", time.Hour, m.saveView, &m.keeper.View, &m.keeper.Links)
 	m.repair(ctx, "clock", checkInterval, m.report, &m.keeper.Links, &m.findingsChanged, &m.ready)
 	m.repair(ctx, "awaited duty", time.Hour, m.awaitedDuty, &m.keeper.View)
 	m.repair(ctx, "firewall", networkInterval, m.watchFirewall)
 	m.repair(ctx, "host", 3*checkInterval, m.watchDisk)
+	m.repair(ctx, "home", 3*checkInterval, m.recordHome)
+	m.explainRemembered(ctx)
 	m.tasks.Go(func() { m.followAddresses(ctx) })
 	m.tasks.Go(func() { m.followClock(ctx) })
 	m.keepCertificates(ctx)
@@ -196,11 +211,14 @@ func (m *member) followVerdict(context.Context) error {
 	case finding.Is(trouble, finding.NodeRemoved):
 		m.excluded.Set(true)
 		err := m.remember(func(saved *state.Membership) { saved.Removed = finding.From(trouble) })
-		if err == nil && m.self.Role == roster.Server {
-			// The next run starts no control plane, and opens no door.
-			m.end(errRestart)
+		if m.self.Role == roster.Server {
+			// The next run starts no control plane, and opens no door, whether or not the disk has taken the news.
+			m.end(removal{m.self.ID, finding.From(trouble)})
 		}
 		return errors.Join(trouble, err)
+	case finding.Is(trouble, finding.ClusterRestored) && m.keepsData.Get():
+		// The watch on generations says more.
+		return nil
 	case finding.Is(trouble, finding.NodeCloned):
 		m.excluded.Set(true)
 	case len(m.keeper.Links.Get()) > 0:

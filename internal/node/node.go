@@ -41,14 +41,30 @@ var (
 	errStop    = errors.New("stop")
 )
 
+// removal is errRestart for a server that has heard that it is no member any more.
+type removal struct {
+	memberID string
+	verdict  *finding.Finding
+}
+
+func (removal) Error() string { return "removed" }
+func (removal) Unwrap() error { return errRestart }
+
 // Run is `muster server` and `muster agent`. It returns nil when ctx ends, and an
 // error only for what cannot be fixed while it waits.
 func Run(ctx context.Context, options Options) error {
 	// client-go would print errors that it also returns.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	go paceCollector(ctx)
+	var removed removal
 	for waiting := false; ; {
-		err := runOnce(ctx, &options)
+		err := runOnce(ctx, &options, removed)
+		if heard, ok := errors.AsType[removal](err); ok {
+			removed = heard
+		}
+		if finding.Is(err, finding.DataMissing) {
+			err = awaitState(ctx, &options, err)
+		}
 		full := finding.Is(err, finding.DiskFull) && hasJoined(&options)
 		if !full && !errors.Is(err, errRestart) {
 			return err
@@ -91,13 +107,16 @@ type node struct {
 	ready  latest.Value[bool]
 }
 
-func runOnce(parent context.Context, options *Options) error {
+func runOnce(parent context.Context, options *Options, removed removal) error {
 	started := time.Now()
 	plan, lock, err := prepare(parent, options)
 	if err != nil {
 		return err
 	}
 	defer lock.Release()
+	if membership := plan.identity.Membership; membership != nil && membership.Self.ID == removed.memberID {
+		membership.Removed = removed.verdict
+	}
 
 	log, closeLog := newLog(options.Output, plan.paths, plan.config.Debug)
 	defer closeLog()

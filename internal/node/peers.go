@@ -73,6 +73,7 @@ func (s *server) peerRequests() wire.Router {
 		typeStragglers: wire.Unary(func(context.Context, wire.None) (stragglerList, error) {
 			return stragglerList{s.stragglers.List()}, nil
 		}),
+		typeGated:       wire.Unary(s.awaitGate),
 		typeFailedJoins: wire.Unary(s.failedJoins),
 		typeOnline:      wire.Unary(func(context.Context, wire.None) (memberList, error) { return memberList{s.presence.Attached()}, nil }),
 	}

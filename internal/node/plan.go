@@ -113,6 +113,7 @@ func (p *plan) recall() {
 		p.local.Snapshotter = cfg.Snapshotter
 	}
 	p.local.KubeletPath = cmp.Or(cfg.KubeletPath, p.local.KubeletPath)
+	p.local.Given = cfg.Memory()
 }
 
 func (p *plan) client() join.Client {

@@ -36,10 +36,14 @@ func prepare(ctx context.Context, options *Options) (*plan, state.Lock, error) {
 		return nil, nil, err
 	}
 	adopted := paths.Staged()
-	if adopted {
+	if err = cmp.Or(paths.CheckState(), paths.CheckOwnership()); err == nil && adopted {
 		err = adopt(paths)
 	}
 	lock.Release()
+	if err == nil && adopted {
+		// The new identity has a memory of its own.
+		cfg, err = options.Config()
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -68,7 +72,7 @@ func prepare(ctx context.Context, options *Options) (*plan, state.Lock, error) {
 // Preflight returns what would keep a node from starting with these settings. It changes nothing.
 func Preflight(ctx context.Context, cfg *config.Config, role roster.Role) error {
 	paths := state.NewPaths(cfg.DataDir)
-	if err := cmp.Or(host.RequireRoot("run a node"), paths.CheckFormat()); err != nil {
+	if err := cmp.Or(host.RequireRoot("run a node"), paths.CheckFormat(), paths.CheckState(), paths.CheckOwnership()); err != nil {
 		return err
 	}
 	status, notRunning := GetStatus.Call(ctx, paths, wire.None{})
@@ -85,7 +89,7 @@ func Preflight(ctx context.Context, cfg *config.Config, role roster.Role) error 
 	if err != nil {
 		return err
 	}
-	return cmp.Or(p.check(), finding.Join(finding.Errors(p.checkHost(notRunning != nil))))
+	return cmp.Or(p.check(), CheckBuild(ctx, cfg, status), finding.Join(finding.Errors(p.checkHost(notRunning != nil))))
 }
 
 // check compares the settings with one another, with the disk and with the machine's addresses.
@@ -177,7 +181,7 @@ func (p *plan) checkMembership() error {
 		return finding.New(finding.SettingConflict, "%q joined as %s, and was started as %s", self.Name, self.Role.WithArticle(), p.role.WithArticle()).
 			WithFix("start it as %s; to change its role, enrol it afresh with a token for the other", self.Role.WithArticle())
 	}
-	return membership.Cluster.Settings.Conflict(p.givenSettings())
+	return cmp.Or(membership.Cluster.Settings.Conflict(p.givenSettings()), checkUpgrade(p.paths, membership))
 }
 
 // orphanGrace is how long the children of a killed run may take to die and let go of their ports.

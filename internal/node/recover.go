@@ -16,17 +16,21 @@ import (
 	"muster/internal/wire"
 )
 
-// supersede makes a restored cluster that is running supersede the generations before it.
+// supersede makes a cluster that is running supersede its other generations.
 const supersede Operation[wire.None, wire.None] = "supersede"
 
 func (s *server) supersede(ctx context.Context, _ wire.None) (wire.None, error) {
-	err := s.editGeneration(ctx, func(generation *roster.Generation) { generation.Supersedes, generation.Contested = true, false })
+	var others []roster.Generation
+	for _, server := range s.keeper.Survey(ctx, s.findOnLAN(ctx)) {
+		others = append(others, server.Generation)
+	}
+	err := s.editGeneration(ctx, func(generation *roster.Generation) { *generation = generation.Overtaking(clock.Now(), others...) })
 	s.keeper.Diverged.Set(struct{}{})
 	return wire.None{}, err
 }
 
 // Recover makes this server, with all that it had committed, the one voter of a new
-// generation. On a restored cluster that works, superseding is all that is left to do,
+// generation. On a cluster that works, superseding is all that is left to do,
 // and the result is then zero.
 func Recover(ctx context.Context, cfg *config.Config, supersedes bool, confirm func(Revived) error) (Revived, error) {
 	if _, err := planOfMember(cfg, "recover a cluster"); err != nil && !state.NewPaths(cfg.DataDir).Staged() {
@@ -44,8 +48,11 @@ func Recover(ctx context.Context, cfg *config.Config, supersedes bool, confirm f
 		case r.old.Self.Role != roster.Server || r.old.StaleData || !etcd.HasData():
 			return Revived{}, finding.New(finding.NotAllowed, "this machine holds none of the cluster's data").
 				WithFix("run the command on a server that has survived; with none, restore a backup")
-		case r.status.Cluster.Quorum && supersedes && len(r.old.Cluster.Generation.Ancestors) > 0:
+		case r.status.Cluster.Quorum && supersedes:
 			_, err := supersede.Call(ctx, r.paths, wire.None{})
+			return Revived{}, err
+		}
+		if err := checkUpgrade(r.paths, r.old); err != nil {
 			return Revived{}, err
 		}
 		view := savedView(r.paths, r.old)

@@ -81,11 +81,7 @@ func (s *server) fetchRecoveryKey(ctx context.Context, rotate bool) (RecoveryKey
 // keepRecoveryKey sees that this server has the key, and that a person does.
 func (s *server) keepRecoveryKey(ctx context.Context) error {
 	cluster := s.roster.Latest.Get().Cluster
-	var unsaved *finding.Finding
-	if cluster.Backups.Recipient != "" && !cluster.Backups.Fetched && !cluster.Drill {
-		unsaved = finding.New(finding.RecoveryKeyUnsaved, "nobody has fetched the key that opens this cluster's backups")
-	}
-	s.board.Set("unsaved recovery key", unsaved.OrNil())
+	s.board.Set("unsaved recovery key", unsavedRecoveryKey(cluster))
 	if cluster.Backups.Recipient == "" && s.leader.Get() != s.self.ID {
 		return nil
 	}
@@ -96,12 +92,25 @@ func (s *server) keepRecoveryKey(ctx context.Context) error {
 	return nil
 }
 
+func unsavedRecoveryKey(cluster *roster.Cluster) error {
+	if cluster.Backups.Recipient == "" || cluster.Backups.Fetched || cluster.Drill {
+		return nil
+	}
+	return finding.New(finding.RecoveryKeyUnsaved, "nobody has fetched the key that opens this cluster's backups")
+}
+
+// keysOnDisk returns this machine's keys to a cluster's backups, the one in use first.
+func keysOnDisk(paths state.Paths, cluster roster.Cluster) backup.Keys {
+	keys := backup.ClusterKeys(paths, cluster.ID)
+	return keys.Only(cluster.Backups.Recipient).Merge(keys)
+}
+
 // FetchRecoveryKeyOffline reads the keys from the disk, for the day that no server works.
 func FetchRecoveryKeyOffline(cfg *config.Config) (RecoveryKey, bool) {
 	paths := state.NewPaths(cfg.DataDir)
 	id, keys := "that this machine has served", backup.AllKeys(paths)
 	if membership, _ := paths.LoadMembership(); membership != nil {
-		id, keys = membership.Cluster.ID, backup.ClusterKeys(paths, membership.Cluster.ID)
+		id, keys = membership.Cluster.ID, keysOnDisk(paths, membership.Cluster)
 	}
 	if len(keys) == 0 {
 		return RecoveryKey{}, false

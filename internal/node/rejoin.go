@@ -25,7 +25,8 @@ type Rejoined struct {
 
 // Rejoin enrols this machine with a new key. The old state is touched only once
 // the cluster has accepted the new key, and is then set aside, not deleted.
-func Rejoin(ctx context.Context, cfg *config.Config) (Rejoined, error) {
+// confirm is asked once the settings have been checked, and before anything is changed.
+func Rejoin(ctx context.Context, cfg *config.Config, confirm func() error) (Rejoined, error) {
 	t, err := takeOver(ctx, cfg, "enrol a node")
 	if err != nil {
 		return Rejoined{}, err
@@ -36,6 +37,9 @@ func Rejoin(ctx context.Context, cfg *config.Config) (Rejoined, error) {
 	old, _ := paths.LoadMembership()
 	p, err := planRejoin(ctx, cfg, old)
 	if err != nil {
+		return Rejoined{}, err
+	}
+	if err := confirm(); err != nil {
 		return Rejoined{}, err
 	}
 	membership, err := p.enrolOnce(ctx, func(membership *state.Membership) error {

@@ -61,6 +61,16 @@ func (n *node) repair(ctx context.Context, name string, interval time.Duration, 
 	return ended
 }
 
+// await repeats a step until it passes, with its failure on the board meanwhile. It reports false if ctx ends first.
+func (n *node) await(ctx context.Context, name string, step func(context.Context) error) bool {
+	for {
+		err := step(ctx)
+		if n.board.Set(name, err); err == nil || !latest.Sleep(ctx, longestRepairRetry) {
+			return err == nil
+		}
+	}
+}
+
 // pace is how long a loop rests before it takes the next signal.
 func (n *node) pace() time.Duration {
 	if m := n.member.Get(); m != nil {

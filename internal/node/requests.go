@@ -55,6 +55,7 @@ func (s *server) memberRequests(id string) wire.Router {
 		}),
 	}
 	joining := s.joiningServerRequests(id)
+	joining[typeArguments] = wire.Unary(s.ownArguments)
 	if member := s.roster.Latest.Get().Members[id]; member == nil || member.Role != roster.Server {
 		for name := range joining {
 			joining[name] = func(context.Context, wire.Conn, wire.Message) error {

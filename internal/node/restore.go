@@ -37,7 +37,8 @@ func Restore(ctx context.Context, cfg *config.Config, request RestoreRequest) (R
 		}
 		cluster := *r.members.Cluster
 		if request.Drill {
-			cluster = r.drillCopy(p)
+			// Second copies of the workloads would write to whatever the first ones do.
+			cluster, p.noPods = r.drillCopy(p), true
 		} else {
 			r.keepNewerSigners(&cluster)
 			seen, err := r.refuseIfAlive(ctx, p, cluster, request.Supersede)
@@ -45,7 +46,15 @@ func Restore(ctx context.Context, cfg *config.Config, request RestoreRequest) (R
 				return Revived{}, err
 			}
 			cluster.Generation = r.generation(p, request.Supersede, contents.Manifest.Created, seen)
+			if !request.Supersede {
+				cluster.Generation.Rollback = roster.Rollback{At: cluster.Generation.Began, Revision: r.revision}
+			}
 			cluster.Backups.Fetched = cluster.Backups.Fetched || request.KeyFile != ""
+			r.keepNewerBackups(&cluster)
+			cluster.NoteRestored(backup.NewEntry(contents.Manifest, backup.Scheduled).Name)
+			if r.old == nil || r.old.Self.Role != roster.Server {
+				p.local.Given = p.local.Given.Inheriting(cfg.Lacking(contents.Manifest.Arguments))
+			}
 		}
 		membership, revived, err := r.prepare(p, cluster)
 		if revived.AsOf = contents.Manifest.Created; err != nil {
@@ -77,6 +86,10 @@ func (r *revival) open(ctx context.Context, request RestoreRequest) (backup.Cont
 		return contents, finding.New(finding.VersionSkew, "the backup holds the data of Kubernetes %.40s, and this Muster has %s", taken, version.Kubernetes).
 			WithFix("restore it with Muster %.40s or later", contents.Manifest.Muster)
 	}
+	if taken := contents.Manifest.Kubernetes; version.SkipsMinor(taken, version.Kubernetes) {
+		return contents, finding.New(finding.VersionSkew, "the backup holds the data of Kubernetes %.40s, and this Muster's %s is more than one minor version later", taken, version.Kubernetes).
+			WithFix("restore it with Muster %.40s, and then upgrade one minor version at a time", contents.Manifest.Muster)
+	}
 	if err := r.unpack(); err != nil {
 		return contents, err
 	}
@@ -104,6 +117,22 @@ func (r *revival) keepNewerSigners(cluster *roster.Cluster) {
 	if onDisk, err := pki.ParseKeyring(pki.ReadFolder(r.paths.PKI()), pki.Wanted{Signers: newer.Signing.Needed()}); err == nil {
 		newer.Encryption = cluster.Keys.Encryption
 		cluster.Keys, r.keyring = newer, r.keyring.With(pki.Keyring{Signers: onDisk.Signers})
+	}
+}
+
+// keepNewerBackups carries over how backups are kept now. The backup's own retention might
+// prune the later ones, and its recovery key might be one that a removed server knows.
+func (r *revival) keepNewerBackups(cluster *roster.Cluster) {
+	if r.old == nil {
+		return
+	}
+	newer := r.old.Cluster
+	cluster.NoteRestored(newer.Restored...)
+	if len(newer.BackupSettings) > 0 {
+		cluster.BackupSettings = newer.BackupSettings
+	}
+	if recipient := newer.Backups.Recipient; recipient != cluster.Backups.Recipient && backup.ClusterKeys(r.paths, cluster.ID).Has(recipient) {
+		cluster.Backups.Recipient, cluster.Backups.Fetched = recipient, newer.Backups.Fetched
 	}
 }
 

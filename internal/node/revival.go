@@ -33,7 +33,9 @@ type Revived struct {
 	// AsOf is when the backup was taken. It is zero for a recovery.
 	AsOf  time.Time `json:"asOf,omitzero"`
 	Drill bool      `json:"drill,omitempty"`
-	// Servers and Agents are the other members, which return by themselves.
+	// Provisional is set if servers with newer data will not follow, until this generation supersedes theirs.
+	Provisional bool `json:"provisional,omitempty"`
+	// Servers and Agents are the other members.
 	Servers []string `json:"servers"`
 	Agents  []string `json:"agents"`
 	// JoinedSince and RemovedSince are where this machine's disk knows better than the data.
@@ -73,6 +75,7 @@ func revive(ctx context.Context, cfg *config.Config, action string, work func(*r
 			for _, path := range r.paths.Owned() {
 				_ = os.RemoveAll(path)
 			}
+			r.paths.Unstamp()
 			_ = os.Remove(r.paths.Data)
 		}
 	}()
@@ -199,7 +202,8 @@ func (r *revival) prepare(p *plan, cluster roster.Cluster) (*state.Membership, R
 	after.Restore(restoration, clock.Now())
 	revived := Revived{
 		ClusterID: cluster.ID, Generation: cluster.Generation.ID, Name: self.Name, Drill: cluster.Drill, SetsAside: state.Exists(r.paths.Membership()) || state.Exists(r.paths.Etcd()), Running: r.running,
-		Servers: []string{}, Agents: []string{}, JoinedSince: []string{}, RemovedSince: append([]string{}, after.Recall(r.paths.LoadDeparted(), roster.Nobody{})...),
+		Provisional: cluster.Generation.RollsBack(roster.Generation{}),
+		Servers:     []string{}, Agents: []string{}, JoinedSince: []string{}, RemovedSince: append([]string{}, after.Recall(r.paths.LoadDeparted(), roster.Nobody{})...),
 	}
 	view := join.View{Cluster: cluster, Peers: after.Peers()}
 	for _, peer := range view.Peers {
@@ -251,5 +255,7 @@ func (r *revival) commit(ctx context.Context, p *plan, membership *state.Members
 	if err := r.paths.StageDraft(r.draft, state.Identity{Key: p.identity.Key, Membership: membership}, r.keyring); err != nil {
 		return err
 	}
+	// A disk that is not mounted at the first start must not pass for a new machine. The node reports it if this fails.
+	_ = r.paths.RecordState()
 	return r.adopt(ctx, func(status Status) bool { return status.Cluster.Generation == generation.ID })
 }

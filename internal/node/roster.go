@@ -57,6 +57,7 @@ func (s *server) openRoster(ctx context.Context) error {
 				WithFix("put this generation's own folder back; to return to earlier data, restore a backup")
 		}
 		recalled = members.Recall(departed, s.presence)
+		members.Withdraw(membership.Remembered.Given.Withdrawn)
 		members.Adjust(s.plan.givenSettings())
 		return s.setSharedSecrets(members, secrets)
 	}
@@ -66,7 +67,9 @@ func (s *server) openRoster(ctx context.Context) error {
 	if len(recalled) > 0 {
 		s.log.Info(fmt.Sprintf("%v had been removed since the backup, and stay out", recalled))
 	}
-	return s.remember(func(saved *state.Membership) { saved.Founder, saved.Restoration, saved.Confirmed = nil, nil, true })
+	return s.remember(func(saved *state.Membership) {
+		saved.Founder, saved.Restoration, saved.Confirmed, saved.Remembered.Given.Withdrawn = nil, nil, true, nil
+	})
 }
 
 // untilQuorum repeats a step for as long as the lack of a quorum, or a queue for it, is what stops it.

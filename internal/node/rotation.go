@@ -96,7 +96,16 @@ func (s *server) beginRotation(ctx context.Context, fresh pki.Keyring, kind kind
 	if err := cmp.Or(s.fetchKeys(ctx, keys.Needed()), s.addKeys(fresh)); err != nil {
 		return err
 	}
+	if rotation.Compromised() {
+		// Whoever has the old keys could get the new ones from a later backup, or by joining.
+		if err := s.newRecoveryKey(ctx, members.Cluster.Backups.Recipient); err != nil {
+			return err
+		}
+	}
 	return s.update(ctx, func(members *roster.State) error {
+		if rotation.Compromised() {
+			members.EndServerTokens(clock.Now())
+		}
 		if now, _ := kind(members.Cluster.Keys); slices.Equal(now.Accepted(), rotation.Accepted()) && now.Step == rotation.Step {
 			members.EditCluster(func(c *roster.Cluster) { c.Keys = begin(c.Keys) })
 		}
@@ -117,6 +126,7 @@ func (s *server) rotationProgress(ctx context.Context, kind kindOfKey) Progress 
 	rotation, _ := kind(members.Cluster.Keys)
 	progress := Progress{Step: rotation.Step, Key: rotation.InUse(), Since: rotation.Since, Waiting: []string{}, Findings: []*finding.Finding{}}
 	if rotation.Step == roster.Settled {
+		progress.Findings = append(progress.Findings, finding.All(unsavedRecoveryKey(members.Cluster))...)
 		return progress
 	}
 	progress.Waiting = append(progress.Waiting, s.behind(ctx, members)...)

@@ -81,6 +81,10 @@ func (r *rotator) advance(ctx context.Context, keys roster.Keys) error {
 		if !reflect.DeepEqual(members.Cluster.Keys, keys) {
 			return nil
 		}
+		if complete && keys.Signing.Compromised() {
+			// Until now, the old keys could pass for an administrator, and make more.
+			members.EndServerTokens(clock.Now())
+		}
 		members.EditCluster(func(c *roster.Cluster) {
 			// Nodes no longer trust the keys that earlier backups hold, so one is due out of turn.
 			if c.Keys = next; complete {

@@ -18,22 +18,40 @@ import (
 // backupRetry paces a backup that has failed.
 const backupRetry = 30 * time.Second
 
-func (s *server) keepBackups(ctx context.Context) {
-	placesIn(s.config).Dir.Sweep()
+// keepBackups returns once the cluster has this server's settings for them.
+func (s *server) keepBackups(ctx context.Context) error {
+	backupDir(s.config).Sweep()
 	s.repair(ctx, "recovery key", time.Minute, s.keepRecoveryKey, &s.roster.Latest, &s.leader, &s.mesh.Sessions)
-	s.repair(ctx, "backups", time.Hour, func(context.Context) error {
-		failure := s.roster.Latest.Get().Cluster.Backups.Failure
-		if failure == nil || s.config.DisableSnapshots {
-			s.board.Set("backup schedule", nil)
-		} else {
-			s.board.Set("backup schedule", failure.AsWarning())
-		}
-		return nil
-	}, &s.roster.Latest)
-	// The settings have checked the expression.
-	if schedule, err := cron.ParseStandard(s.config.SnapshotSchedule); err == nil && !s.config.DisableSnapshots {
-		s.repair(ctx, "scheduler of backups", time.Hour, (&scheduler{server: s, schedule: schedule}).run, &s.leader)
+	if err := untilQuorum(ctx, s.storeBackupSettings); err != nil {
+		return err
 	}
+	s.repair(ctx, "backups", checkInterval, s.reportBackups, &s.roster.Latest)
+	s.repair(ctx, "scheduler of backups", time.Hour, (&scheduler{server: s}).run, &s.leader)
+	return nil
+}
+
+func (s *server) reportBackups(context.Context) error {
+	cluster, dir := s.roster.Latest.Get().Cluster, backupDir(s.config)
+	missing := s.paths.CheckFolder(string(dir))
+	if entries, _ := dir.List(context.Background()); missing == nil && len(entries) > 0 {
+		// The folder may be one that an earlier release filled.
+		_, _ = occupyBackupDir(s.config)
+	}
+	s.board.Set("backup folder", asWarning(missing))
+	s.board.Set("backup settings", asWarning(backup.Settings(cluster.BackupSettings).CheckSwitch()))
+	if s.backupPlan().Off {
+		s.board.Set("backup schedule", nil)
+	} else {
+		s.board.Set("backup schedule", asWarning(cluster.Backups.Failure.OrNil()))
+	}
+	return nil
+}
+
+func asWarning(err error) error {
+	if err == nil {
+		return nil
+	}
+	return finding.From(err).AsWarning()
 }
 
 // scheduler takes the cluster's scheduled backups while this server leads etcd.
@@ -54,6 +72,14 @@ func (s *scheduler) run(ctx context.Context) error {
 		wake := []<-chan struct{}{s.roster.Latest.Changed(), s.leader.Changed()}
 		if s.leader.Get() != s.self.ID {
 			return nil
+		}
+		plan := s.backupPlan()
+		// The settings have checked the expression.
+		if s.schedule, _ = cron.ParseStandard(plan.Schedule); plan.Off || s.schedule == nil {
+			if !latest.Sleep(ctx, time.Hour, wake...) {
+				return nil
+			}
+			continue
 		}
 		record := s.roster.Latest.Get().Cluster.Backups
 		if record.Claimed(s.next, clock.Now()) != record {
@@ -105,7 +131,6 @@ func scheduleFailure(cause *finding.Finding) *finding.Finding {
 
 // store prunes a place only once the new backup is in it.
 func (s *scheduler) store(ctx context.Context, slot time.Time) error {
-	id, keep := s.remembered().Cluster.ID, s.config.SnapshotRetention
 	if !s.storedSlot.Equal(slot) || !state.Exists(s.stored.Location) {
 		entry, err := s.takeBackup(ctx, backup.Scheduled, "")
 		if err != nil {
@@ -114,11 +139,12 @@ func (s *scheduler) store(ctx context.Context, slot time.Time) error {
 		s.stored, s.storedSlot = entry, slot
 		s.log.Info("took the backup " + entry.Location)
 	}
-	pruned := backup.Prune(ctx, placesIn(s.config).Dir, id, s.stored, keep)
-	bucket, err := s.bucket()
+	cluster, keep := s.roster.Latest.Get().Cluster, s.backupPlan().Retention
+	pruned := backup.Prune(ctx, backupDir(s.config), cluster.ID, s.stored, keep, cluster.Restored...)
+	bucket, err := s.bucket(ctx)
 	if bucket != nil {
 		if err = bucket.Upload(ctx, s.stored.Name, s.stored.Location); err == nil {
-			err = backup.Prune(ctx, bucket, id, s.stored, keep)
+			err = backup.Prune(ctx, bucket, cluster.ID, s.stored, keep, cluster.Restored...)
 		}
 	}
 	return cmp.Or(err, pruned)

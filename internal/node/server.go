@@ -121,7 +121,7 @@ func (s *server) openDoor(ctx context.Context) error {
 	joins := &join.Server{
 		Name: s.self.Name, Cluster: s.remembered().Cluster, Kubernetes: version.Kubernetes, Authorities: s.authorities(),
 		Roster: s.roster, Presence: s.presence, Attempts: s.attempts, Mesh: s.mesh, APIReady: &s.apiReady, Requests: s.memberRequests,
-		Stragglers: &s.stragglers, Standing: s.standing,
+		Heir: heir{s}, Stragglers: &s.stragglers, Standing: s.standing,
 	}
 	door := &link.Door{TLS: config, Muster: joins.Serve, Detour: s.detour, API: func(ctx context.Context, conn *net.TCPConn) error {
 		if _, err := s.apiReady.Await(ctx, latest.True); err != nil {
@@ -155,9 +155,15 @@ func (s *server) start(ctx, plumbing context.Context) error {
 		return err
 	}
 	s.tasks.Go(func() { s.mesh.Run(plumbing) })
+	if err := s.inheritArguments(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
 	s.repair(ctx, "quorum", healthInterval, s.checkQuorum, &s.conditions, &s.mesh.Sessions, &s.keeper.View, &s.leader)
 	programs, err := s.programs.datastore()
 	if err != nil {
+		return err
+	}
+	if err := s.backUpBeforeUpgrade(ctx, programs.Path(payload.Datastore)); err != nil || ctx.Err() != nil {
 		return err
 	}
 	// The API server gives up on an etcd that has no quorum or is a learner, so it waits for a write to pass.
@@ -192,7 +198,11 @@ func (s *server) start(ctx, plumbing context.Context) error {
 	}
 	s.repair(ctx, "rotation", time.Hour, (&rotator{server: s}).run, &s.roster.Latest, &s.leader)
 	s.reconcile(ctx)
-	s.keepBackups(ctx)
+	if err := s.keepBackups(ctx); err != nil {
+		return err
+	}
+	s.repair(ctx, "arguments", time.Hour, s.compareArguments, &s.keeper.Links)
+	s.repair(ctx, "proven build", time.Hour, s.noteProven, &s.ready, &s.findingsChanged)
 	if err := untilQuorum(ctx, s.writeAdminKubeconfig); err != nil {
 		return err
 	}
@@ -213,7 +223,7 @@ func (s *server) startControlPlane(ctx context.Context) error {
 		return nil
 	}
 	programs, err := s.programs.control()
-	if err != nil {
+	if err != nil || !s.await(ctx, "arguments' files", s.checkArgumentFiles) {
 		return err
 	}
 	components := kube.ControlPlane{

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/backup"
 	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/roster"
@@ -26,10 +27,11 @@ type SettingRequest struct{ Key, Value string }
 type givenSettings struct {
 	Server   string          `json:"server"`
 	Settings roster.Settings `json:"settings"`
+	Backups  backup.Settings `json:"backups,omitempty"`
 }
 
 func (s *server) ownGivenSettings() givenSettings {
-	return givenSettings{s.self.Name, s.plan.givenSettings()}
+	return givenSettings{s.self.Name, s.plan.givenSettings(), backup.SettingsIn(s.config)}
 }
 
 func (s *server) setSetting(ctx context.Context, request SettingRequest) (after roster.Settings, err error) {
@@ -38,6 +40,11 @@ func (s *server) setSetting(ctx context.Context, request SettingRequest) (after 
 		return after, err
 	}
 	servers := append(askPeers[givenSettings](ctx, s, typeGivenSettings, nil), s.ownGivenSettings())
+	if wanted := backup.SettingsIn(cfg); len(wanted) > 0 {
+		return s.roster.Latest.Get().Cluster.Settings, s.editBackupSettings(ctx, wanted.HasSecrets(), func(now backup.Settings) (backup.Settings, error) {
+			return changeBackupSetting(now, request.Key, wanted, servers)
+		})
+	}
 	err = s.update(ctx, func(members *roster.State) (err error) {
 		after, err = changeSetting(members.Cluster.Settings, request.Key, clusterSettingsIn(cfg), servers)
 		members.EditCluster(func(c *roster.Cluster) { c.Settings = after })
@@ -60,11 +67,26 @@ func changeSetting(now roster.Settings, key string, wanted roster.Settings, serv
 	after := now.Adjusted(wanted)
 	for _, server := range servers {
 		if restarted := after.Adjusted(server.Settings); !reflect.DeepEqual(restarted, restarted.Adjusted(wanted)) {
-			return now, finding.New(finding.SettingConflict, "%s gives %s another value, and would set that again at its next start", server.Server, key).
-				WithFix("remove it there, where %s says that it is set, and restart that server", finding.Command("muster", "config", "show"))
+			return now, undoneBy(server.Server, key)
 		}
 	}
 	return after, nil
+}
+
+// changeBackupSetting is changeSetting for the schedule, the retention and S3.
+func changeBackupSetting(now backup.Settings, key string, wanted backup.Settings, servers []givenSettings) (backup.Settings, error) {
+	after := now.With(wanted)
+	for _, server := range servers {
+		if !after.Outlasts(wanted, server.Backups) {
+			return now, undoneBy(server.Server, key)
+		}
+	}
+	return after, after.Check(false)
+}
+
+func undoneBy(server, key string) error {
+	return finding.New(finding.SettingConflict, "%s gives %s another value, and would set that again at its next start", server, key).
+		WithFix("remove it there, where %s says that it is set, and restart that server", finding.Command("muster", "config", "show"))
 }
 
 const showSettings Operation[wire.None, []config.Shown] = "config-show"
@@ -105,5 +127,10 @@ func settingsInForce(cfg *config.Config) []config.Shown {
 		"flannel-external-ip": cluster.OverlayIsExternal(), "disable": cluster.Disabled, "enable": cluster.Enabled, "default-local-storage-path": cluster.LocalStoragePath,
 		"routed-networks": cluster.RoutedNetworks,
 	})
+	for _, stored := range config.ShowBackups(membership.Cluster.BackupSettings) {
+		if !cfg.Given(stored.Key) {
+			shown = append(slices.DeleteFunc(shown, func(s config.Shown) bool { return s.Key == stored.Key }), stored)
+		}
+	}
 	return shown
 }

@@ -11,7 +11,7 @@ import (
 
 func TestWhichSettingsCanBeSet(t *testing.T) {
 	now := roster.Settings{ClusterDomain: "cluster.local", Disabled: []string{roster.ServiceLB}}
-	servers := []givenSettings{{"s1", roster.Settings{}}, {"s2", roster.Settings{Disabled: []string{roster.ServiceLB}, NameReuse: roster.ReuseNever}}}
+	servers := []givenSettings{{Server: "s1"}, {Server: "s2", Settings: roster.Settings{Disabled: []string{roster.ServiceLB}, NameReuse: roster.ReuseNever}}}
 	for setting, want := range map[[2]string]finding.Code{
 		{"enable", "traefik"}: "", {"cert-lifetime", "90d"}: "", {"name-reuse", "never"}: "", {"disable-network-policy", "true"}: "", {"cluster-domain", "cluster.local"}: "",
 		{"enable", "servicelb"}: finding.SettingConflict, {"name-reuse", "same-hardware"}: finding.SettingConflict,

@@ -26,7 +26,7 @@ type takeover struct {
 
 func takeOver(ctx context.Context, cfg *config.Config, action string) (t takeover, err error) {
 	t.paths = state.NewPaths(cfg.DataDir)
-	if err := cmp.Or(host.RequireRoot(action), t.paths.CheckFormat()); err != nil {
+	if err := cmp.Or(host.RequireRoot(action), t.paths.CheckFormat(), t.paths.CheckState()); err != nil {
 		return t, err
 	}
 	t.locks, err = t.paths.Create()

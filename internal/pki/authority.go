@@ -69,13 +69,16 @@ type Stamp struct {
 	Founded   time.Time
 }
 
+// UnknownCluster is the ID in the stamp of an authority that Muster did not make.
+const UnknownCluster = "unknown"
+
 // StampOf reads the stamp of an authority's certificate. For one that Muster did
 // not make, the ID is "unknown".
 func StampOf(authority *x509.Certificate) Stamp {
 	if units := authority.Subject.OrganizationalUnit; len(units) == 1 && len(units[0]) == 2*idBytes {
 		return Stamp{units[0], PinOf(authority), authority.NotBefore.Add(authorityBackdating)}
 	}
-	return Stamp{"unknown", PinOf(authority), authority.NotBefore}
+	return Stamp{UnknownCluster, PinOf(authority), authority.NotBefore}
 }
 
 func (s Stamp) String() string {

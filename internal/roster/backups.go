@@ -36,3 +36,6 @@ func (b Backups) Claimed(next func(time.Time) time.Time, now time.Time) Backups 
 	}
 	return b
 }
+
+// NoteRestored adds to the backups that retention leaves alone.
+func (c *Cluster) NoteRestored(names ...string) { c.Restored = remember(c.Restored, names...) }

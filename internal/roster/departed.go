@@ -12,7 +12,7 @@ type Departed struct {
 	ClusterID  string    `json:"clusterID"`
 	Generation string    `json:"generation"`
 	Members    []*Member `json:"members,omitempty"`
-	// Tokens and Kubeconfigs are the revoked ones.
+	// Tokens are the revoked ones. Kubeconfigs are all, since one that is off the record could not be revoked.
 	Tokens      []*Token      `json:"tokens,omitempty"`
 	Kubeconfigs []*Kubeconfig `json:"kubeconfigs,omitempty"`
 }
@@ -25,7 +25,7 @@ func (s *State) Departed() Departed {
 			departed.Tokens = append(departed.Tokens, token)
 		}
 	}
-	departed.Kubeconfigs = slices.DeleteFunc(s.KubeconfigList(), func(k *Kubeconfig) bool { return k.Revoked.IsZero() })
+	departed.Kubeconfigs = s.KubeconfigList()
 	return departed
 }
 
@@ -49,6 +49,9 @@ func (s *State) Recall(departed Departed, presence Presence) (removed []string) 
 		case member.Phase == Active && s.Remove(gone.ID, gone.Removal.Reason, gone.Removal.At, presence) == nil:
 			removed = append(removed, gone.Name)
 		}
+		if gone.Removal != nil && gone.Removal.Keys != "" {
+			s.Farewell(gone.ID, gone.Removal.Keys)
+		}
 	}
 	for _, token := range departed.Tokens {
 		// A shared secret keeps its ID when it is changed.
@@ -57,7 +60,9 @@ func (s *State) Recall(departed Departed, presence Presence) (removed []string) 
 		}
 	}
 	for _, kubeconfig := range departed.Kubeconfigs {
-		s.Kubeconfigs[kubeconfig.ID] = kubeconfig
+		if known := s.Kubeconfigs[kubeconfig.ID]; known == nil || known.Revoked.IsZero() {
+			s.Kubeconfigs[kubeconfig.ID] = kubeconfig
+		}
 	}
 	return removed
 }

@@ -170,6 +170,50 @@ func (s *State) exposeKeys(server string) {
 	})
 }
 
+// KeysFate is what became of the cluster's keys on a server that left.
+type KeysFate string
+
+// The fates.
+const (
+	KeysWiped KeysFate = "wiped"
+	KeysKept  KeysFate = "kept"
+)
+
+// wipePatience is how long a server that has left may take to stop, wipe itself and say so.
+const wipePatience = 3 * time.Minute
+
+// Farewell records what a server that has left says of its keys. Only its first word counts.
+func (s *State) Farewell(id string, fate KeysFate) {
+	member := s.Members[id]
+	if member == nil || !member.OwesFarewell() {
+		return
+	}
+	s.Edit(id, func(m *Member) {
+		removal := *m.Removal
+		removal.Keys, m.Removal = fate, &removal
+	})
+	if fate != KeysWiped {
+		s.exposeKeys(member.Name)
+	}
+}
+
+// OwesFarewell reports whether the member is a server that has left, and has yet to say what became of its keys.
+func (m *Member) OwesFarewell() bool {
+	return m.Phase == Removed && m.Role == Server && m.Removal.Reason == Left && m.Removal.Keys == ""
+}
+
+// EndServerTokens revokes every token, and the shared secret, by which a machine could still join as a server.
+func (s *State) EndServerTokens(now time.Time) {
+	for id, token := range s.Tokens {
+		if token.Role != Agent && token.Dead(now) == nil {
+			_ = s.RevokeToken(id, now)
+		}
+	}
+}
+
+// Compromised reports whether a removed server knows a key of this kind that is still accepted.
+func (r Rotation) Compromised() bool { return len(r.Exposed)+len(r.Clearing) > 0 }
+
 // Exposure returns a finding while a removed server's disk may hold keys that are still accepted.
 func (k Keys) Exposure() *finding.Finding {
 	var servers, commands []string

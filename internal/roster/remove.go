@@ -96,11 +96,17 @@ func (s *State) Uncleaned(name string) *Member {
 	return nil
 }
 
-// Sweep forgets expired reservations, and the oldest tombstones over the limit.
+// Sweep forgets expired reservations, and the oldest tombstones over the limit. A server
+// that left, and has not said in time that it wiped its keys, is taken to have them.
 func (s *State) Sweep(now time.Time) {
 	for _, member := range s.In(Reserved) {
 		if now.Sub(member.Joined).Abs() >= ReservationLifetime {
 			delete(s.Members, member.ID)
+		}
+	}
+	for _, member := range s.In(Removed) {
+		if member.OwesFarewell() && now.Sub(member.Removal.At).Abs() >= wipePatience {
+			s.Farewell(member.ID, KeysKept)
 		}
 	}
 	tombstones := slices.DeleteFunc(s.In(Removed), func(m *Member) bool { return !m.Removal.Cleaned })

@@ -59,6 +59,10 @@ type Cluster struct {
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
 	Keys      Keys       `json:"keys,omitzero"`
 	Backups   Backups    `json:"backups,omitzero"`
+	// BackupSettings are the schedule, the retention and S3, as text by key. The keys to S3 are encrypted: see backup.Settings.
+	BackupSettings map[string]string `json:"backupSettings,omitempty"`
+	// Restored names the backups that the cluster was restored from, which retention leaves alone.
+	Restored []string `json:"restored,omitempty"`
 	// Drill is set on a copy of another cluster that was restored for practice.
 	Drill bool `json:"drill,omitempty"`
 }
@@ -138,6 +142,8 @@ type Removal struct {
 	Reason string    `json:"reason"`
 	// Cleaned is set once the member's Node and pods are gone from Kubernetes.
 	Cleaned bool `json:"cleaned,omitempty"`
+	// Keys is what became of the cluster's keys on a server that left. It is empty until that is known.
+	Keys KeysFate `json:"keys,omitempty"`
 }
 
 // State is the whole roster at one moment.

@@ -186,7 +186,7 @@ func diff[T any](changes, stored map[string][]byte, prefix string, before, after
 		if bytes.Equal(record, understood) {
 			after[id] = before[id]
 		} else {
-			changes[prefix+id] = withUnknown(record, stored[prefix+id], understood)
+			changes[prefix+id] = WithUnknown(record, stored[prefix+id], understood)
 		}
 	}
 	return nil

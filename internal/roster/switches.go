@@ -2,6 +2,7 @@ package roster
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -68,4 +69,21 @@ func (s Settings) Adjusted(given Settings) Settings {
 // Adjust stores the Adjusted settings.
 func (s *State) Adjust(given Settings) {
 	s.EditCluster(func(c *Cluster) { c.Settings = c.Settings.Adjusted(given) })
+}
+
+// Withdraw turns protections on again, each named by the key of the setting that had turned it off.
+func (s *State) Withdraw(keys []string) {
+	for _, key := range keys {
+		s.EditCluster(func(c *Cluster) {
+			switch key {
+			case "disable-network-policy":
+				c.Settings.Disabled = slices.DeleteFunc(slices.Clone(c.Settings.Disabled), func(name string) bool { return name == NetworkPolicy })
+			case "routed-networks":
+				c.Settings.RoutedNetworks = nil
+			default:
+				c.BackupSettings = maps.Clone(c.BackupSettings)
+				delete(c.BackupSettings, key)
+			}
+		})
+	}
 }

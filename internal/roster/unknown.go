@@ -5,10 +5,10 @@ import (
 	"encoding/json"
 )
 
-// withUnknown returns a changed record together with those fields of the stored one that
+// WithUnknown returns a changed record together with those fields of the stored one that
 // this build does not know. During an upgrade, older servers rewrite what newer ones wrote.
 // understood is the stored record as this build encodes it.
-func withUnknown(changed, stored, understood json.RawMessage) json.RawMessage {
+func WithUnknown(changed, stored, understood json.RawMessage) json.RawMessage {
 	if len(stored) == 0 || bytes.Equal(stored, understood) {
 		return changed
 	}
@@ -21,7 +21,7 @@ func withUnknown(changed, stored, understood json.RawMessage) json.RawMessage {
 		if known[name] == nil && now[name] == nil {
 			now[name], kept = value, true
 		} else if known[name] != nil && now[name] != nil {
-			merged := withUnknown(now[name], value, known[name])
+			merged := WithUnknown(now[name], value, known[name])
 			now[name], kept = merged, kept || len(merged) != len(now[name])
 		}
 	}

@@ -9,7 +9,7 @@ func TestFieldsOfANewerBuildOutliveAChange(t *testing.T) {
 		{`{"in":{"a":1}}`, `{"in":{"a":0,"new":2}}`, `{"in":{"a":0}}`, `{"in":{"a":1,"new":2}}`},
 		{`{"a":1}`, ``, `null`, `{"a":1}`},
 	} {
-		if got := string(withUnknown([]byte(c.changed), []byte(c.stored), []byte(c.understood))); got != c.want {
+		if got := string(WithUnknown([]byte(c.changed), []byte(c.stored), []byte(c.understood))); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 // detached runs the node in a session of its own, on a machine that has no systemd.
 type detached struct{ gone chan struct{} }
 
-func (*detached) files(string, roster.Role) map[string]string { return nil }
+func (*detached) files(string, roster.Role, []string) map[string]string { return nil }
 
 func (d *detached) start(_ context.Context, binary string, role roster.Role, stopped bool) error {
 	if !stopped {
@@ -52,7 +52,7 @@ func (d *detached) ended(context.Context) error {
 }
 
 func (*detached) disable(context.Context) error { return nil }
-func (*detached) forget(context.Context) error  { return nil }
+func (*detached) reload(context.Context) error  { return nil }
 
 func (*detached) caveats() []*finding.Finding {
 	return []*finding.Finding{finding.New(finding.HostUnsupported, "this machine has no systemd, so nothing starts Muster at the next boot").

@@ -5,11 +5,13 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/coreos/go-systemd/v22/unit"
 
 	"muster/internal/containers"
 	"muster/internal/finding"
@@ -19,15 +21,15 @@ import (
 
 // manager is what keeps the node running.
 type manager interface {
-	// files are the manager's own, by path.
-	files(binary string, role roster.Role) map[string]string
+	// files are the manager's own, by path. folders are those that the node keeps data in.
+	files(binary string, role roster.Role, folders []string) map[string]string
 	// start has the node start at boot, and now if it is stopped.
 	start(ctx context.Context, binary string, role roster.Role, stopped bool) error
 	// ended says why the node is not running, if it has been started and has ended.
 	ended(ctx context.Context) error
 	disable(ctx context.Context) error
-	// forget is for when the files have been removed.
-	forget(ctx context.Context) error
+	// reload is for when its files have been changed or removed.
+	reload(ctx context.Context) error
 	caveats() []*finding.Finding
 }
 
@@ -48,12 +50,15 @@ const nodeUnitText = `[Unit]
 Description=Muster
 Wants=network-online.target ` + podsUnit + `
 After=network-online.target
+# Wanted, and not required: with a disk missing, Muster runs, says so, and goes on when it appears.
+Wants=%[3]s
+After=%[3]s
 StartLimitIntervalSec=0
 
 [Service]
 Type=notify
 EnvironmentFile=-` + proxyFile + `
-ExecStart=%s %s
+ExecStart=%[1]s %[2]s
 # Pods stay in place when Muster stops.
 KillMode=process
 Delegate=yes
@@ -75,23 +80,35 @@ WantedBy=multi-user.target
 const podsUnitText = `[Unit]
 Description=Stops Muster's pods when the machine shuts down
 DefaultDependencies=no
-After=network-online.target local-fs.target remote-fs.target dbus.service basic.target
+After=network-online.target local-fs.target remote-fs.target dbus.service basic.target %[3]s
 Before=` + nodeUnit + ` shutdown.target
 Conflicts=shutdown.target
 
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-ExecStop=%s stop --pods
-TimeoutStopSec=%.0f
+ExecStop=%[1]s stop --pods
+TimeoutStopSec=%.0[2]f
 `
 
 type systemd struct{}
 
-func (systemd) files(binary string, role roster.Role) map[string]string {
+// mountUnits names the unit of every mount that could hold one of the folders. systemd overlooks those that do not exist.
+func mountUnits(folders []string) string {
+	var units []string
+	for _, dir := range folders {
+		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+			units = append(units, unit.UnitNamePathEscape(dir)+".mount")
+		}
+	}
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(units))), " ")
+}
+
+func (systemd) files(binary string, role roster.Role, folders []string) map[string]string {
+	mounts := mountUnits(folders)
 	return map[string]string{
-		unitFolder + nodeUnit: fmt.Sprintf(nodeUnitText, binary, role),
-		unitFolder + podsUnit: fmt.Sprintf(podsUnitText, binary, (containers.LongestGrace + time.Minute).Seconds()),
+		unitFolder + nodeUnit: fmt.Sprintf(nodeUnitText, binary, role, mounts),
+		unitFolder + podsUnit: fmt.Sprintf(podsUnitText, binary, (containers.LongestGrace + time.Minute).Seconds(), mounts),
 	}
 }
 
@@ -139,7 +156,7 @@ func (systemd) disable(ctx context.Context) (err error) {
 	return err
 }
 
-func (systemd) forget(ctx context.Context) error {
+func (systemd) reload(ctx context.Context) error {
 	_, err := systemctl(ctx, "daemon-reload")
 	return err
 }

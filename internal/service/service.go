@@ -104,7 +104,7 @@ func (in Installation) plan(ctx context.Context) (p plan, err error) {
 	if len(in.Proxies) > 0 {
 		p.files[proxyFile] = environmentFile(in.Proxies)
 	}
-	maps.Copy(p.files, p.manager.files(p.binary, in.Role))
+	maps.Copy(p.files, p.manager.files(p.binary, in.Role, node.Folders(p.config)))
 	return p, nil
 }
 
@@ -135,13 +135,18 @@ func (in Installation) Install(ctx context.Context, progress func(string)) (outc
 		return outcome, err
 	}
 	outcome = Outcome{Role: in.Role, Binary: p.binary}
+	running, notRunning := node.GetStatus.Call(ctx, state.NewPaths(p.config.DataDir), wire.None{})
+	if p.replacesBuild(running) {
+		if err := backUp(ctx, p.config, progress); err != nil {
+			return outcome, err
+		}
+	}
 	if outcome.Changed, err = replaceAll(p.binary, p.files); err != nil {
 		return outcome, err
 	}
 	for _, path := range outcome.Changed {
 		progress("wrote " + path)
 	}
-	running, notRunning := node.GetStatus.Call(ctx, state.NewPaths(p.config.DataDir), wire.None{})
 	// A package manager replaces the binary with no help from Muster.
 	stale := notRunning != nil || Unfinished() || running.Node.Muster != "" && running.Node.Muster != version.Muster
 	status, err := in.bringUp(ctx, p, stale, progress)
@@ -150,6 +155,12 @@ func (in Installation) Install(ctx context.Context, progress func(string)) (outc
 	}
 	if err != nil {
 		return outcome, err
+	}
+	// Only as a member does the machine know where the cluster keeps volumes.
+	if late, err := replaceAll(p.binary, p.manager.files(p.binary, in.Role, node.Folders(p.config))); err != nil || len(late) > 0 {
+		if err := cmp.Or(err, p.manager.reload(ctx)); err != nil {
+			return outcome, err
+		}
 	}
 	outcome.Name, outcome.ClusterID = status.Node.Name, status.Cluster.ID
 	outcome.Findings = append(ownFindings(status), p.manager.caveats()...)
@@ -235,5 +246,5 @@ func Uninstall(ctx context.Context) (kept []string, err error) {
 	if state.Exists("/etc/muster") {
 		kept = append(kept, "/etc/muster")
 	}
-	return kept, m.forget(ctx)
+	return kept, m.reload(ctx)
 }

@@ -2,8 +2,6 @@ package state
 
 import (
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -100,18 +98,35 @@ func (p Paths) RecordState() error {
 // ForgetHomes is for a machine that has been reset.
 func (p Paths) ForgetHomes() error { return p.editHomes(func(Home) bool { return true }) }
 
-// CheckState returns data-missing if this machine has been a member, and the data directory shows nothing of that.
+// HasJoined reports whether this machine is a member, be its state at hand or not.
+func (p Paths) HasJoined() bool {
+	_, recorded := p.StateHome()
+	return recorded || Exists(p.Membership())
+}
+
+// CheckState returns data-missing if this machine has been a member, and the data directory is not the one that shows it.
 func (p Paths) CheckState() error {
 	home, recorded := p.StateHome()
-	if !recorded || slices.ContainsFunc([]string{p.Membership(), p.Key(), p.Etcd()}, Exists) || p.Staged() {
+	present := slices.ContainsFunc([]string{p.Membership(), p.Key(), p.Etcd()}, Exists) || p.Staged()
+	switch {
+	case !recorded:
 		return nil
-	}
-	reset := finding.Command("muster", "reset")
-	if home.Path == p.Data {
-		return home.missing().WithFix("%s, and Muster goes on by itself; if it is gone for good, run %s", home.remedy(), reset)
+	case present && home.Path == p.Data && home.unmounted():
+		// What was copied to a new disk often still lies under its mount point, and would roll the node back.
+		return finding.New(finding.DataMissing, "this machine's state was on a disk that is not mounted, and %s holds another copy", p.Data).With("mount", "%s", home.Mount).
+			WithFix("mount %s, and Muster goes on by itself; if this copy is the one to use, run %s", home.Mount, finding.Command("rm", p.Homes))
+	case present:
+		return nil
+	case home.Path == p.Data:
+		return home.missing().WithFix("%s, and Muster goes on by itself; if it is gone for good, run %s", home.remedy(), finding.Command("muster", "reset"))
 	}
 	return finding.New(finding.DataMissing, "this machine's state was in %s, and %s holds none", home.Path, p.Data).
 		WithFix("correct data-dir, or move the folder there; to start afresh, run %s", finding.Command("muster", "reset", "--data-dir", home.Path))
+}
+
+// unmounted reports whether the folder still lies under its mount point, and nothing is mounted there.
+func (h Home) unmounted() bool {
+	return h.Mount != "/" && strings.HasPrefix(RealPath(h.Path)+"/", h.Mount+"/") && MountOf(h.Mount) != h.Mount
 }
 
 // CheckFolder returns data-missing if this machine has kept backups or volumes in dir, and its stamp is gone. It changes nothing.
@@ -153,7 +168,7 @@ func (p Paths) Occupy(dir string, holds Holding) error {
 	}
 	same := func(other Home) bool { return other.Path == dir && other.Holds != HoldsState }
 	var err error
-	if strings.HasPrefix(RealPath(dir), RealPath(p.Data)+"/") && home.Mount == MountOf(p.Data) {
+	if p.Encloses(dir) {
 		// It comes and goes with the data directory, so if it alone is gone, someone has deleted it.
 		err = p.editHomes(same)
 	} else {
@@ -170,32 +185,50 @@ func (p Paths) Occupy(dir string, holds Holding) error {
 	return err
 }
 
+// Encloses reports whether dir is in the data directory, and neither a link that leads out of it nor a disk of its own.
+func (p Paths) Encloses(dir string) bool {
+	return strings.HasPrefix(RealPath(dir), RealPath(p.Data)+"/") && MountOf(dir) == MountOf(p.Data)
+}
+
 func (h Home) missing() *finding.Finding {
 	verb := map[bool]string{true: "is", false: "are"}[h.Holds == HoldsState]
 	f := finding.New(finding.DataMissing, "this machine's %s in %s %s not there", h.Holds, h.Path, verb)
-	if now := MountOf(h.Path); now != h.Mount {
+	if h.unmounted() {
 		return f.With("mount", "%s, which is not mounted", h.Mount)
 	}
 	return f.With("mount", "%s", h.Mount)
 }
 
 func (h Home) remedy() string {
-	if MountOf(h.Path) != h.Mount {
+	if h.unmounted() {
 		return "mount " + h.Mount
 	}
 	return "put the folder or its disk back"
 }
 
-// RealPath resolves the links in as much of path as exists.
+// RealPath resolves the links in as much of path as exists, and follows one that leads to a disk which is not there.
 func RealPath(path string) string {
-	resolved, err := filepath.EvalSymlinks(path)
-	if err == nil {
+	const mostLinks = 40
+	return realPath(path, mostLinks)
+}
+
+func realPath(path string, links int) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		return resolved
 	}
-	if parent := filepath.Dir(path); parent != path && (errors.Is(err, fs.ErrNotExist) || !Exists(path)) {
-		return filepath.Join(RealPath(parent), filepath.Base(path))
+	if path == filepath.Dir(path) || links == 0 {
+		return path
 	}
-	return path
+	parent := realPath(filepath.Dir(path), links)
+	path = filepath.Join(parent, filepath.Base(path))
+	target, err := os.Readlink(path)
+	if err != nil {
+		return path
+	}
+	if !filepath.IsAbs(target) {
+		target = filepath.Join(parent, target)
+	}
+	return realPath(target, links-1)
 }
 
 // MountOf returns the mount point that holds path, or path itself if the mount table cannot be read.

@@ -1,21 +1,18 @@
 package state
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"strconv"
-	"strings"
 	"syscall"
+	"time"
 
 	"muster/internal/finding"
+	"muster/internal/latest"
 )
-
-// Format is the version of the data directory, and of every file in it that Muster writes.
-const Format = 1
-
-func (p Paths) formatFile() string { return p.InData("format") }
 
 // Lock is the sole right to a node's files. It ends with the process, however that ends.
 type Lock []*os.File
@@ -62,8 +59,46 @@ func (p Paths) LockDraft() (Lock, error) {
 	return lockAll(dir)
 }
 
+// LockRun makes and locks the run directory alone, for a node that must not touch its data directory yet.
+func (p Paths) LockRun() (Lock, error) {
+	if err := os.MkdirAll(p.Run, 0o700); err != nil {
+		return nil, ExplainWrite(p.Run, err)
+	}
+	if err := os.Chmod(p.Run, 0o700); err != nil {
+		return nil, err
+	}
+	return lockAll(p.Run)
+}
+
+// LockScratch waits for the sole use of Scratch, and returns it empty. release deletes it.
+func (p Paths) LockScratch(ctx context.Context) (dir string, release func(), err error) {
+	guard := p.InRun("scratch.lock")
+	if err := os.MkdirAll(guard, 0o700); err != nil {
+		return "", nil, err
+	}
+	lock, err := lockAll(guard)
+	for finding.Is(err, finding.AlreadyRunning) && latest.Sleep(ctx, 100*time.Millisecond) {
+		lock, err = lockAll(guard)
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	release = func() {
+		_ = os.RemoveAll(p.Scratch())
+		lock.Release()
+	}
+	if err := cmp.Or(os.RemoveAll(p.Scratch()), os.Mkdir(p.Scratch(), 0o700)); err != nil {
+		release()
+		return "", nil, ExplainWrite(p.Scratch(), err)
+	}
+	return p.Scratch(), release, nil
+}
+
 // Create makes the node's directories, locks them and stamps the format.
 func (p Paths) Create() (Lock, error) {
+	if err := p.CheckOwnership(); err != nil {
+		return nil, err
+	}
 	for _, dir := range []string{p.Data, p.Run} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, ExplainWrite(dir, err)
@@ -74,37 +109,9 @@ func (p Paths) Create() (Lock, error) {
 		return nil, err
 	}
 	// The sockets in the run directory have no other protection than its mode.
-	if err := errors.Join(os.Chmod(p.Run, 0o700), WriteFile(p.formatFile(), fmt.Appendf(nil, "%d\n", Format))); err != nil {
+	if err := errors.Join(os.Chmod(p.Run, 0o700), WriteFile(p.FormatFile(), fmt.Appendf(nil, "%d\n", Format))); err != nil {
 		lock.Release()
 		return nil, err
 	}
 	return lock, nil
-}
-
-// CheckFormat refuses a data directory that a newer Muster has written.
-func (p Paths) CheckFormat() error {
-	text, err := os.ReadFile(p.formatFile())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if errors.Is(err, syscall.ENOTDIR) {
-		return finding.New(finding.ConfigInvalid, "the data directory %s is not a directory", p.Data).WithFix("choose another --data-dir")
-	}
-	if err != nil {
-		return err
-	}
-	format, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	if err != nil {
-		return Damaged(p.formatFile(), errors.New("not a number")).WithFix("restore the file: it holds the number of the directory's format, at most %d", Format)
-	}
-	if format > Format {
-		return finding.New(finding.VersionSkew, "%s has format %d, and this Muster reads up to %d", p.Data, format, Format).
-			WithFix("run the newer Muster that wrote it; nothing was changed")
-	}
-	return nil
-}
-
-// Damaged is the finding for a file that cannot be made again.
-func Damaged(path string, cause error) *finding.Finding {
-	return finding.New(finding.StateDamaged, "%s cannot be used", path).With("cause", "%v", cause)
 }

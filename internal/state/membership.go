@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -39,6 +40,12 @@ type Membership struct {
 	StalePods bool `json:"stalePods,omitempty"`
 	// Joining is set on a server that has yet to get its vote in etcd, or to get it back.
 	Joining bool `json:"joining,omitempty"`
+	// Inheriting is set on a new server until it has taken over the other servers' arguments.
+	Inheriting bool `json:"inheriting,omitempty"`
+	// Proven is the last build on which a server came up: read it by LastGood. BackedUpFor is
+	// a later one, before whose first start a backup has been taken.
+	Proven      Build  `json:"proven,omitzero"`
+	BackedUpFor string `json:"backedUpFor,omitempty"`
 	// Removed keeps a removed node out even when no server is there to say so again.
 	Removed *finding.Finding `json:"removed,omitempty"`
 	// FormerClusters lets a node that has rejoined elsewhere ignore an old token in its config file.
@@ -59,6 +66,39 @@ type Remembered struct {
 	Snapshotter     string     `json:"snapshotter,omitempty"`
 	RuntimeEndpoint string     `json:"runtimeEndpoint,omitempty"`
 	NoDiscovery     bool       `json:"noDiscovery,omitempty"`
+	Given           Given      `json:"given,omitzero"`
+}
+
+// Given holds, by key and as text, the settings whose fate depends on where they came from.
+type Given struct {
+	// Typed came from flags, variables or another server, and Written from the config file File and its drop-ins.
+	Typed   map[string][]string `json:"typed,omitempty"`
+	Written map[string][]string `json:"written,omitempty"`
+	File    string              `json:"file,omitempty"`
+	// Withdrawn are the cluster's settings that have left that file, until the roster has dropped them too.
+	Withdrawn []string `json:"withdrawn,omitempty"`
+}
+
+// Inheriting returns g with more arguments, which are remembered as if they had been typed.
+func (g Given) Inheriting(arguments map[string][]string) Given {
+	typed := map[string][]string{}
+	maps.Copy(typed, g.Typed)
+	for key, texts := range arguments {
+		typed[key] = slices.Concat(typed[key], texts)
+	}
+	g.Typed = typed
+	return g
+}
+
+// Build names a Muster, and the Kubernetes in it.
+type Build struct {
+	Muster     string `json:"muster"`
+	Kubernetes string `json:"kubernetes"`
+}
+
+// LastGood is the build that a server's data is known to be of.
+func (m *Membership) LastGood() Build {
+	return cmp.Or(m.Proven, Build{m.Self.Muster, m.Self.Kubernetes})
 }
 
 // Stamp identifies the cluster that the node trusts.
@@ -123,6 +163,21 @@ func (p Paths) LoadMembership() (*Membership, error) {
 		return nil, Damaged(p.Membership(), err)
 	}
 	return membership, nil
+}
+
+// SaveMembership keeps those fields of the stored one that this build does not know, since
+// a failed upgrade puts an older build on what a newer one wrote.
+func (p Paths) SaveMembership(membership *Membership) error {
+	changed, err := json.Marshal(membership)
+	if err != nil {
+		return err
+	}
+	var before Membership
+	if stored, err := os.ReadFile(p.Membership()); err == nil && json.Unmarshal(stored, &before) == nil && before.Self.ID == membership.Self.ID {
+		understood, _ := json.Marshal(before)
+		changed = roster.WithUnknown(changed, stored, understood)
+	}
+	return WriteJSON(p.Membership(), json.RawMessage(changed))
 }
 
 // Check refuses a membership that lacks what a node cannot run without.

@@ -75,6 +75,9 @@ func (p Paths) Backups() string { return p.InData("backups") }
 // RecoveryKeys holds the keys that open backups, of every cluster that this machine has served.
 func (p Paths) RecoveryKeys() string { return p.InData("recovery-keys") }
 
+// Scratch is for copies of etcd's data, which are too large for the run directory.
+func (p Paths) Scratch() string { return p.InData("etcd.copies") }
+
 // Logs holds one rotated log for each component.
 func (p Paths) Logs() string { return p.InData("logs") }
 

@@ -29,9 +29,9 @@ func (p Paths) identityFiles() []string {
 // Owned lists the entries of the data directory that Muster itself makes, in an
 // order in which they can safely be deleted.
 func (p Paths) Owned() []string {
-	owned := []string{p.InData(stageWriting), p.InData(stageReady), p.InData(stageMoving), p.InData(stageDropped), p.Departed()}
+	owned := []string{p.InData(stageWriting), p.InData(stageReady), p.InData(stageMoving), p.InData(stageDropped), p.Scratch(), p.Departed()}
 	owned = append(owned, p.identityFiles()...)
-	return append(owned, p.InData(setAsideDir), p.InData("containerd"), p.InData("policy"), p.InData("helm"), p.Programs(), p.Logs(), p.formatFile())
+	return append(owned, p.InData(setAsideDir), p.InData("containerd"), p.InData("policy"), p.InData("helm"), p.Programs(), p.Logs())
 }
 
 // Stage prepares an identity, with a founder's keys if there are any, for Adopt.

@@ -91,5 +91,5 @@ func TestOwnedCoversAllThatIsWrittenAndNoDropFolder(t *testing.T) {
 	for _, path := range paths.Owned() {
 		testkit.OK(t, os.RemoveAll(path))
 	}
-	testkit.Equal(t, slices.Collect(maps.Keys(contents(paths.Data))), []string{"images/app.tar"})
+	testkit.Equal(t, slices.Sorted(maps.Keys(contents(paths.Data))), []string{"format", "images/app.tar"})
 }

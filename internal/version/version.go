@@ -75,3 +75,19 @@ func IsNewerMinor(this, than string) bool {
 	b, bErr := version.ParseMajorMinor(than)
 	return aErr == nil && bErr == nil && a.GreaterThan(b)
 }
+
+// SkipsMinor reports whether going from one Kubernetes version to another would leave out a minor release.
+func SkipsMinor(from, to string) bool { return IsNewerMinor(to, from) && ServerSkew(from, to) != nil }
+
+// Upgrade returns a version-skew finding if a member that has one Kubernetes is in the way of servers getting the next.
+// A server's own data is such a member too.
+func Upgrade(name string, isServer bool, has, next string) *finding.Finding {
+	skewed := finding.New(finding.VersionSkew, "%s has Kubernetes %s, and this binary has %s", name, has, next)
+	switch {
+	case IsNewerMinor(has, next):
+		return skewed.WithFix("use a newer Muster: a cluster cannot go back a minor version, but by a backup")
+	case Skew(has, next) != nil, isServer && ServerSkew(has, next) != nil:
+		return skewed.WithFix("upgrade one minor version of Kubernetes at a time")
+	}
+	return nil
+}

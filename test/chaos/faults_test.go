@@ -17,7 +17,7 @@ import (
 const (
 	shrinkDisk = `cd /var/lib; mv muster muster.real; mkdir muster
 		mount -t tmpfs -o "size=$(($(du -sm muster.real | cut -f1) + 400))m,mode=700" disk muster; cp -a muster.real/. muster; rm -r muster.real`
-	restoreDisk = `cd /var/lib; cp -a muster muster.real; umount muster; rmdir muster; mv muster.real muster`
+	restoreDisk = `cd /var/lib; cp -a muster muster.real; umount muster; rmdir muster; mv muster.real muster; rm /etc/muster/homes.json`
 )
 
 // strike does a fault, and returns what undoes it. That is only ever what the fault took

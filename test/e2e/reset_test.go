@@ -34,8 +34,9 @@ func TestResetLeavesNothing(t *testing.T) {
 		host.Stop()
 		c.Must(host.Muster("reset", "--yes").Err())
 		if host == s1 {
-			// Backups that were taken away from the machine still need it.
-			host.Shell("grep -q AGE-SECRET-KEY /var/lib/muster/recovery-keys/*; rm -r /var/lib/muster/recovery-keys")
+			// The last server keeps a backup and the key to it, until it is told otherwise.
+			host.Shell("grep -q AGE-SECRET-KEY /var/lib/muster/recovery-keys/*; test -s /var/lib/muster/backups/*-manual.backup")
+			c.Must(host.Muster("reset", "--yes", "--purge").Err())
 		}
 		if left := differences(footprint(untouched), footprint(host)); left != "" {
 			t.Errorf("%s differs from a host that never ran Muster:\n%s", host.Name, left)

@@ -13,6 +13,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
+	"muster/internal/testkit"
 	"muster/test/harness"
 )
 
@@ -51,6 +52,8 @@ func TestRestoreOneServerOfThree(t *testing.T) {
 		s1.Restart()
 		s1.WantReady()
 		s2.Boot()
+		s2.WantFinding(finding.ClusterRestored, "has newer data")
+		s1.Output("muster", "recover", "--supersede")
 		s3.Boot()
 		wantFollows(c, s1, s2, s3, a1)
 		c.WantVoters(s1, s2, s3)
@@ -114,7 +117,7 @@ func TestRestoreABackupOlderThanJoinsAndRemovals(t *testing.T) {
 	}
 
 	// The new machine gets the first pod range that the backup has free, which is that of "later".
-	restoreOn(spare)
+	restoreOn(spare, "--supersede")
 	spare.Start("server", harness.NoPods)
 	spare.WantReady()
 	spare.WantFinding(finding.NodeOffline, "removed")
@@ -212,6 +215,40 @@ func TestPracticeNeverRollsProductionBack(t *testing.T) {
 	wantFollows(c, spare, s1, a1)
 	c.WantVoters(spare, s1)
 	c.WantNotFound(configMaps + "/after")
+}
+
+func TestTrialRestoreLeavesAClusterThatWasOffAlone(t *testing.T) {
+	c := startQuickly(t, lab.IPv4)
+	s1, s2, a1, spare := c.On("s1"), c.Server("s2", harness.NoPods), c.Agent("a1", harness.NoPods), c.Host("spare")
+	takeBackup(s1)
+	mark(c, "after")
+	s1.Shell(`muster kubeconfig > "$1"late`, workFolder)
+	carry(s1, spare, "cluster.backup", "recovery.key", "late")
+	s1.PowerOff()
+	s2.PowerOff()
+
+	testkit.Contains(t, restoreOn(spare), "keep their newer data")
+	spare.Start("server", harness.NoPods)
+	wantFollows(c, spare, a1)
+	// The restored cluster has no record of this one, and so could never revoke it.
+	wantOutput(t, kubectlWith(spare, workFolder+"late")("--server", "https://"+spare.At(6443), "get", "--raw", configMaps), false, "newer than the backup")
+	wantOutput(t, handOut(spare, "fresh")("get", "--raw", configMaps), true)
+
+	s1.Boot()
+	s1.WantFinding(finding.ClusterRestored, "has newer data, keeps it")
+	spare.WantFinding(finding.ClusterRestored, "contested")
+	s2.Boot()
+	s1.WantReady()
+	s1.Output("muster", "kubectl", "get", "configmap", "after")
+	if s1.Has("/var/lib/muster/set-aside") || s2.Has("/var/lib/muster/set-aside") {
+		t.Error("a server has given up its data")
+	}
+
+	spare.Destroy()
+	s1.Output("muster", "recover", "--supersede")
+	wantFollows(c, s1, s2, a1)
+	wantMark(c, "after")
+	wantOutput(t, kubectlWith(s1, workFolder+"late")("get", "--raw", configMaps), true)
 }
 
 func TestBadBackupsChangeNothing(t *testing.T) {

@@ -124,6 +124,7 @@ func TestOneServerGrowsAndShrinks(t *testing.T) {
 			c.KeepWriting(tr.agent).WantNoneLost()
 			wantSeat(c, s1, newcomer.Name, "is dropped", func(seat harness.Seat) bool { return !seat.Online && !seat.Learner && !seat.Voter })
 			c.Must(c.Lab.ClearDrops())
+			newcomer.WriteFile("/etc/muster/config.yaml", "etcd-arg: none\n", 0o600)
 			newcomer.Reboot()
 			c.WantVoters(s1, newcomer)
 			newcomer.Output("muster", "leave", "--yes")

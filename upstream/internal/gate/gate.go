@@ -39,6 +39,8 @@ type roster struct {
 	// Revoked has the ID of each revoked kubeconfig, and Ending a warning for each that expires soon.
 	Revoked map[string]bool   `json:"revoked"`
 	Ending  map[string]string `json:"ending"`
+	// Known, unless it is nil, has the ID of every kubeconfig that counts.
+	Known map[string]bool `json:"known"`
 	// Addresses has, by Node name, an address that no other member has.
 	Addresses map[string]string `json:"addresses"`
 	// Kubeadm opens cluster-info to anyone.
@@ -71,12 +73,15 @@ func holderOf(who user.Info) holder {
 
 func (h holder) refusal() string {
 	if h.kubeconfig != "" {
-		return "this kubeconfig has been revoked"
+		return "this kubeconfig has been revoked, or is newer than the backup that the cluster was restored from"
 	}
 	return "node-removed: this credential's holder is not on the cluster's roster"
 }
 
 func (r *roster) admits(h holder) bool {
+	if h.kubeconfig != "" && r.Known != nil && !r.Known[h.kubeconfig] {
+		return false
+	}
 	return !h.unnamed && !r.RemovedNodes[h.nodeUID] && !r.Revoked[h.kubeconfig] && (h.member == "" || r.Members[h.member])
 }
 

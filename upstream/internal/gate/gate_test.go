@@ -139,6 +139,15 @@ func TestRemovalClosesTheHoldersConnections(t *testing.T) {
 	}
 }
 
+func TestRestoredClusterRefusesKubeconfigsThatItCouldNotRevoke(t *testing.T) {
+	g := watching(t, `{"known": {"early": true}}`)
+	for uid, want := range map[string]int{"user:early": http.StatusOK, "user:late": http.StatusUnauthorized, "a service account's": http.StatusOK} {
+		if response := ask(g, &user.DefaultInfo{UID: uid}, nil); response.Code != want {
+			t.Errorf("%s: got %d %s", uid, response.Code, response.Body)
+		}
+	}
+}
+
 func TestKubeconfigsAreRevokedAndTheirEndIsNoticed(t *testing.T) {
 	g := watching(t, `{"revoked": {"stolen": true}, "ending": {"old": "it ends soon"}}`)
 	for id, want := range map[string]int{"stolen": http.StatusUnauthorized, "old": http.StatusOK, "fresh": http.StatusOK} {
