@@ -17,12 +17,13 @@ func gateFile(paths state.Paths) string { return paths.InRun("gate", "roster.jso
 // WriteGate tells the API server whose credentials count, and which Nodes must not be deleted.
 func WriteGate(paths state.Paths, members *roster.State, presence roster.Presence, now time.Time) error {
 	live, removedNodes, undeletable := map[string]bool{}, map[string]bool{}, map[string]string{}
+	names := map[string]string{}
 	for id, member := range members.Members {
 		switch {
 		case member.Phase == roster.Removed && member.NodeUID != "":
 			removedNodes[member.NodeUID] = true
 		case member.Phase == roster.Active:
-			live[id] = true
+			live[id], names[id] = true, member.Name
 			if err := members.CheckRemoval(member, presence); err != nil && member.Leaving == "" {
 				undeletable[member.Name] = strings.Join(strings.Fields(finding.From(err).Text()), " ")
 			}
@@ -46,7 +47,7 @@ func WriteGate(paths state.Paths, members *roster.State, presence roster.Presenc
 		ending[record.ID] = "this kubeconfig ends at " + clock.Stamp(record.Expires) + "; `muster kubeconfig` on a server makes a new one"
 	}
 	return state.WriteJSON(gateFile(paths), object{
-		"members": live, "removedNodes": removedNodes, "undeletable": undeletable, "revoked": revoked, "known": known, "ending": ending,
+		"members": live, "names": names, "removedNodes": removedNodes, "undeletable": undeletable, "revoked": revoked, "known": known, "ending": ending,
 		"addresses": ownAddresses(members), "kubeadm": members.Cluster.Settings.Runs(roster.Kubeadm),
 	})
 }

@@ -46,7 +46,8 @@ func (r *PolicyRights) Apply(ctx context.Context, enforced bool) (err error) {
 	return err
 }
 
-// policyPermissions show a node other nodes' pods, whose variables may hold secrets, only while a policy makes that necessary.
+// policyPermissions let a node list pods only while a policy makes that necessary. Of other
+// nodes' pods it then gets an outline: the API server's gate cuts them down.
 func policyPermissions(enforced, inUse bool) []manifest {
 	read := []string{"list", "watch"}
 	rules := []object{}

@@ -86,7 +86,7 @@ func serve(ctx context.Context, opts *options.ServerRunOptions, roster *gate.Gat
 	serving := config.Aggregator.GenericConfig.SecureServing
 	serving.Listener = advertised{serving.Listener, frontDoorPort}
 	core := config.KubeAPIs.ControlPlane.Generic
-	core.RESTOptionsGetter = roster.ProxyByAddress(core.RESTOptionsGetter)
+	core.RESTOptionsGetter = roster.OutlinePods(roster.ProxyByAddress(core.RESTOptionsGetter))
 	// The aggregator is the outermost of the chained servers: its filters see every request.
 	outermost := config.Aggregator.GenericConfig
 	stockChain := outermost.BuildHandlerChainFunc

@@ -32,6 +32,8 @@ const memberPrefix, userPrefix = "member:", "user:"
 type roster struct {
 	// Members has the ID of each live member.
 	Members map[string]bool `json:"members"`
+	// Names has the name of each live member, by its ID.
+	Names map[string]string `json:"names"`
 	// RemovedNodes has the UID of each removed member's Node.
 	RemovedNodes map[string]bool `json:"removedNodes"`
 	// Undeletable says, by Node name, why that Node must stay.

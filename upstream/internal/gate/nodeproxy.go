@@ -4,37 +4,16 @@ import (
 	"context"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/storage"
-	"k8s.io/apiserver/pkg/storage/storagebackend"
-	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/kubernetes/pkg/apis/core"
 )
 
 // ProxyByAddress makes nodes/proxy work. Kubelets are dialled by their Node's name, which finds the
 // tunnel. But that subresource refuses a name unless DNS has it, so it alone is shown an address.
 func (g *Gate) ProxyByAddress(stock generic.RESTOptionsGetter) generic.RESTOptionsGetter {
-	return proxyOptions{stock, g}
-}
-
-type proxyOptions struct {
-	stock generic.RESTOptionsGetter
-	gate  *Gate
-}
-
-func (p proxyOptions) GetRESTOptions(resource schema.GroupResource, example runtime.Object) (generic.RESTOptions, error) {
-	options, err := p.stock.GetRESTOptions(resource, example)
-	if decorate := options.Decorator; resource == core.Resource("nodes") {
-		options.Decorator = func(config *storagebackend.ConfigForResource, prefix string, key func(runtime.Object) (string, error), newObject, newList func() runtime.Object,
-			attributes storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers) (storage.Interface, factory.DestroyFunc, error) {
-			nodes, destroy, err := decorate(config, prefix, key, newObject, newList, attributes, triggers, indexers)
-			return proxiedNodes{nodes, p.gate}, destroy, err
-		}
-	}
-	return options, err
+	return wrappedStorage{stock, core.Resource("nodes"), func(nodes storage.Interface) storage.Interface { return proxiedNodes{nodes, g} }}
 }
 
 type proxiedNodes struct {
