@@ -15,6 +15,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/net/ipv4"
@@ -72,20 +73,29 @@ type Responder struct {
 	Endpoints   []address.Endpoint
 }
 
-// Serve answers until ctx ends.
-func (r Responder) Serve(ctx context.Context, conn net.PacketConn) {
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+// serve answers until ctx ends, and then closes the sockets. Every answer leaves by the first.
+func (r Responder) serve(ctx context.Context, sockets []net.PacketConn) {
 	limiter := rate.NewLimiter(answersPerSecond, answersPerSecond)
-	buffer := make([]byte, packetSize)
-	for ctx.Err() == nil {
-		size, from, err := conn.ReadFrom(buffer)
-		if err != nil {
-			continue
-		}
-		if reply := r.answer(buffer[:size], limiter.Allow); reply != nil {
-			_, _ = conn.WriteTo(reply, from)
-		}
+	var readers sync.WaitGroup
+	for _, conn := range sockets {
+		readers.Go(func() {
+			buffer := make([]byte, packetSize)
+			for ctx.Err() == nil {
+				size, from, err := conn.ReadFrom(buffer)
+				if err != nil {
+					continue
+				}
+				if reply := r.answer(buffer[:size], limiter.Allow); reply != nil {
+					_, _ = sockets[0].WriteTo(reply, from)
+				}
+			}
+		})
 	}
+	<-ctx.Done()
+	for _, conn := range sockets {
+		_ = conn.Close()
+	}
+	readers.Wait()
 }
 
 func (r Responder) answer(packet []byte, allow func() bool) []byte {

@@ -6,8 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -99,16 +97,13 @@ func (s *server) answerOnLAN(ctx context.Context) {
 	if s.plan.local.NoDiscovery {
 		return
 	}
-	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(netip.IPv4Unspecified(), discovery.Port)))
-	if err != nil {
-		s.board.Set("discovery", finding.New(finding.PortInUse, "nodes cannot look for this server on the LAN, since UDP port %d is in use", discovery.Port).
-			WithFix("stop the program that has it, or start Muster with --disable-discovery").AsWarning())
-		return
-	}
 	responder := discovery.Responder{ClusterID: s.remembered().Cluster.ID, Key: s.key, Endpoints: s.self.Endpoints(), Certificate: func() []byte {
 		return s.signing.Get().door.Certificates[0].Certificate[0]
 	}}
-	s.tasks.Go(func() { responder.Serve(ctx, conn) })
+	const name = "discovery"
+	s.repair(ctx, name, discoveryInterval, func(ctx context.Context) error {
+		return responder.Run(ctx, s.plan.local.BindAddress, func() { s.board.Set(name, nil) })
+	})
 }
 
 // reportMissing names the servers that this node cannot reach while it reaches others.
