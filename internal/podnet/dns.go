@@ -52,9 +52,9 @@ func (n Network) awaitDNS(ctx context.Context) error {
 }
 
 // corefile renders CoreDNS's configuration, to which it adds the entries of the ConfigMap.
-func (n Network) corefile(upstreams []netip.Addr) string {
+func (n Network) corefile(outside resolvConf) string {
 	var servers []netip.AddrPort
-	for _, upstream := range upstreams {
+	for _, upstream := range outside.servers {
 		servers = append(servers, netip.AddrPortFrom(upstream, 53))
 	}
 	layout := forwardingCorefile
@@ -65,6 +65,8 @@ func (n Network) corefile(upstreams []netip.Addr) string {
 		"$PORT", strconv.Itoa(DNSPort),
 		"$ADDRESSES", join(n.hostAddresses(), " "),
 		"$NODES", quote(n.nodeNamesPath()),
+		"$MARK", quote(n.outsideMark()),
+		"$SEARCH", strings.Join(outside.searchDomains(), " "),
 		"$DOMAIN", n.ClusterDomain,
 		"$KUBECONFIG", quote(n.DNSKubeconfig),
 		"$REPORT", quote(n.loopReport()),
@@ -94,10 +96,7 @@ const forwardingCorefile = `.:$PORT {
 		startup_timeout 1s
 		fallthrough in-addr.arpa ip6.arpa
 	}
-	nodes $NODES {
-		ttl 5
-		fallthrough
-	}
+	nodes $NODES $MARK $DOMAIN $SEARCH
 	loop $REPORT $UPSTREAMS
 	forward . $UPSTREAMS {
 		policy sequential
@@ -117,10 +116,7 @@ const isolatedCorefile = `.:$PORT {
 		startup_timeout 1s
 		fallthrough in-addr.arpa ip6.arpa
 	}
-	nodes $NODES {
-		ttl 5
-		fallthrough
-	}
+	nodes $NODES $MARK $DOMAIN $SEARCH
 	nxdomain
 }
 `

@@ -20,6 +20,9 @@ func (n Network) nodeNamesPath() string { return n.Paths.InRun("dns", "nodes") }
 // customCache is where CoreDNS keeps the ConfigMap. Like the certificates, it is of one cluster and can be lost.
 func (n Network) customCache() string { return filepath.Join(n.Paths.Certs(), CustomDNS+".json") }
 
+// outsideMark is made by CoreDNS once it has resolved an outside name.
+func (n Network) outsideMark() string { return filepath.Join(n.Paths.Certs(), "dns-resolved") }
+
 // customReport is where CoreDNS lists the entries that it has left out.
 func (n Network) customReport() string { return n.Paths.InRun("dns", "custom-problems.json") }
 

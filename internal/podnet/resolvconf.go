@@ -62,6 +62,14 @@ func parseNameServer(word string) (netip.Addr, bool) {
 	return server, true
 }
 
+// domainName limits a search domain to what is safe in a Corefile.
+var domainName = regexp.MustCompile(`^([\w-]{1,63}\.)*[\w-]{1,63}\.?$`)
+
+// searchDomains leaves out the root, and what no resolver could append to a name.
+func (c resolvConf) searchDomains() []string {
+	return slices.DeleteFunc(slices.Clone(c.search), func(domain string) bool { return !domainName.MatchString(domain) })
+}
+
 func (c resolvConf) String() string {
 	var out strings.Builder
 	for _, server := range c.servers {

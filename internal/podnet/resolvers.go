@@ -46,7 +46,7 @@ func (n Network) Resolvers() (kubeletResolvConf string, warning *finding.Finding
 	if err := state.WriteFile(kubeletResolvConf, []byte(n.forPods(chosen).String())); err != nil {
 		return "", nil, err
 	}
-	if err := state.WriteFile(n.corefilePath(), []byte(n.corefile(chosen.servers))); err != nil {
+	if err := state.WriteFile(n.corefilePath(), []byte(n.corefile(chosen))); err != nil {
 		return "", nil, err
 	}
 	if len(chosen.servers) == 0 {

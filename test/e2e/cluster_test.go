@@ -37,6 +37,7 @@ func TestThreeNodes(t *testing.T) {
 	c.Run("host port", hostPortIsPublished)
 	c.Run("masquerade", outboundTrafficHasTheNodesAddress)
 	c.Run("outside names", outsideNamesResolveThroughAStub)
+	c.Run("a node with an outside name", nodeHidesNoOutsideName)
 	c.Run("service account", podCallsTheAPI)
 	c.Run("no inbound TCP", agentNeedsNoInboundTCP)
 	c.Run("dropped archive", droppedArchiveIsImportedAndPinned)

@@ -14,6 +14,7 @@ import (
 
 	"muster/internal/finding"
 	"muster/internal/podnet"
+	"muster/internal/testkit"
 	"muster/test/harness"
 	"muster/test/workload/image"
 )
@@ -36,6 +37,18 @@ func wantNodeResolves(c *harness.Cluster, h *harness.Host, name, want string) {
 		}
 		return nil
 	})
+}
+
+func nodeHidesNoOutsideName(t *testing.T, c *harness.Cluster) {
+	pod, namesake, name := webPods(c)["a2"], c.Guest(), strings.TrimSuffix(outsideName, ".")
+	namesake.AskToJoin("--node-name", name)
+	namesake.WantJoined()
+	wantResolves(c, pod, name+".muster-node.cluster.local.", namesake.Addresses()[0].String())
+	for _, form := range []string{name, outsideName} {
+		testkit.Equal(t, strings.Fields(c.Exec(pod.Name(), "workload", "resolve", form).Stdout), []string{outsideAddress.String()})
+	}
+	wantResolves(c, pod, "s1", c.On("s1").Addresses()[0].String())
+	c.AnyServer().Output("muster", "node", "remove", name, "--yes")
 }
 
 func setCustomDNS(c *harness.Cluster, entries map[string]string) {

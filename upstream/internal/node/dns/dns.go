@@ -47,9 +47,7 @@ func Main() error {
 	corefile, kubeconfig, cache, report := os.Args[1], os.Args[2], os.Args[3], os.Args[4]
 	registerLoopGuard()
 	registerNXDomain()
-	if err := registerNodeNames(); err != nil {
-		return err
-	}
+	registerNodeNames()
 	caddy.AppName, caddy.Quiet = "CoreDNS", true
 	changes, err := watchCustom(context.Background(), kubeconfig)
 	if err != nil {
