@@ -29,7 +29,9 @@ func (m *member) startNetwork(ctx context.Context, network podnet.Network) (stri
 	var networked latest.Value[bool]
 	var resolvConf latest.Value[string]
 	m.repair(ctx, "pod network", networkInterval, func(context.Context) error {
-		warning, err := network.Apply(m.overlayPeers())
+		current := network
+		current.RoutedNetworks = m.routedNetworks()
+		warning, err := current.Apply(m.overlayPeers())
 		m.board.Set("peers' pods", warning.OrNil())
 		if err == nil {
 			networked.Set(true)
@@ -59,6 +61,17 @@ func (m *member) startNetwork(ctx context.Context, network podnet.Network) (stri
 		return "", err
 	}
 	return resolvConf.Await(ctx, func(path string) bool { return path != "" })
+}
+
+// routedNetworks prefers a server's own roster to its view, which may have come from a server of an older build.
+func (m *member) routedNetworks() []netip.Prefix {
+	if s := m.server.Get(); s != nil {
+		if members := s.roster.Latest.Get(); members != nil && members.Cluster != nil {
+			return members.Cluster.Settings.RoutedNetworks
+		}
+	}
+	// A server's own flags are about to be stored, so the view may still lack them.
+	return m.keeper.View.Get().Cluster.Settings.Adjusted(m.plan.givenSettings()).RoutedNetworks
 }
 
 // networkProcesses are the children that start with the kubelet.
@@ -100,7 +113,7 @@ func (m *member) network(programs payload.Programs) podnet.Network {
 		ProxyKubeconfig: m.cache.Kubeconfig(kube.ProxyClient), DNSKubeconfig: m.cache.Kubeconfig(kube.DNSClient),
 		Policy:    m.settings.Runs(roster.NetworkPolicy) && m.backend() != podnet.OtherCNI,
 		ServiceLB: m.settings.Runs(roster.ServiceLB), KubeProxy: m.settings.Runs(roster.KubeProxy),
-		External:   m.self.External,
+		External: m.self.External, BindAddress: m.plan.local.BindAddress, KubeletPort: kube.KubeletPort,
 		ResolvConf: m.config.ResolvConf, ProxyArgs: m.config.KubeProxyArgs, NodeKubeconfig: m.cache.Kubeconfig(kube.KubeletClient),
 	}
 }

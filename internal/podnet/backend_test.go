@@ -55,6 +55,25 @@ func TestRulesFollowTheBackend(t *testing.T) {
 	}
 }
 
+func TestBorderFollowsTheBackend(t *testing.T) {
+	const nobody, ranges = "set unwrapped_ip { type ipv4_addr; flags interval; auto-merge; }", "ip daddr { 10.42.0.0/16, 10.43.0.0/16 } iifname != "
+	for backend, want := range map[Backend][]string{
+		VXLAN:     {nobody, ranges + `{ "lo", "muster0", "flannel.77" } ip saddr != @routed_ip`},
+		WireGuard: {nobody, `ip6 daddr { fd42::/56, fd43::/112 } iifname != { "lo", "muster0", "flannel-wg-v6" } ip6 saddr != @routed_ip6`},
+		HostGW:    {"{ 10.42.2.0/24, 192.0.2.2/32 }", "{ fd42:0:0:2::/64, fd00:1ab::2/128 }", ranges + `{ "lo", "muster0" }`, "snat ip to 192.0.2.1"},
+		OtherCNI:  {"ip daddr { 10.43.0.0/16 } iif { 2, 3 }"},
+	} {
+		n, links := withBackend(t, backend)
+		n.KubeProxy, n.RoutedNetworks = true, []netip.Prefix{netip.MustParsePrefix("198.51.100.0/24")}
+		wantParts(t, n.rules([]Peer{keyedMember(2)}, links), append(want, "auto-merge; elements = { 198.51.100.0/24 }"), []string{"%!"})
+	}
+}
+
+func TestOnlySoundSearchDomainsReachTheCorefile(t *testing.T) {
+	conf := parseResolvConf("nameserver 192.0.2.53\nsearch corp.example. . { \"a {$HOME} lan\n")
+	wantParts(t, sample(t, ipv4).corefile(conf), []string{`dns-resolved" cluster.local corp.example. lan` + "\n"}, nil)
+}
+
 func TestWireGuardNeedsAKeyOfItsOwnFromEachPeer(t *testing.T) {
 	n, links := withBackend(t, WireGuard)
 	good, copycat, mirror, keyless, garbled := keyedMember(2), keyedMember(3), keyedMember(4), member(5, families...), keyedMember(6)

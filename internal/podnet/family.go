@@ -51,11 +51,18 @@ func (f family) addresses(all []netip.Addr) []netip.Addr {
 	return kept
 }
 
-func (f family) prefix(all []netip.Prefix) (netip.Prefix, bool) {
+func (f family) prefixes(all []netip.Prefix) (kept []netip.Prefix) {
 	for _, prefix := range all {
 		if prefix.IsValid() && prefix.Addr().BitLen() == f.bits {
-			return prefix.Masked(), true
+			kept = append(kept, prefix.Masked())
 		}
+	}
+	return kept
+}
+
+func (f family) prefix(all []netip.Prefix) (netip.Prefix, bool) {
+	if kept := f.prefixes(all); len(kept) > 0 {
+		return kept[0], true
 	}
 	return netip.Prefix{}, false
 }

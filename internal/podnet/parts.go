@@ -19,16 +19,19 @@ import (
 var (
 	proxyTables     = []string{"ip kube-proxy", "ip6 kube-proxy"}
 	policyTables    = []string{"inet muster-policy", "bridge muster-policy"}
-	serviceLBTables = []string{"inet muster-servicelb"}
+	serviceLBTables = []string{"inet muster-servicelb", "inet muster-nodeports"}
 	hostPortTables  = []string{"ip cni_hostport", "ip6 cni_hostport"}
 )
 
 // sandboxNotes matches the CNI library's note on each of Muster's pods.
 const sandboxNotes = resultsDir + "/" + networkName + "-*"
 
-func (n Network) refusalFile(addon string) string { return n.Paths.InRun(addon + ".refused") }
-func (n Network) partsFile() string               { return n.Paths.InRun("network.json") }
-func (n Network) policySocket() string            { return n.Paths.InRun("policy.sock") }
+// nodePortGuard is the part of the load balancer that applies source ranges to node ports.
+const nodePortGuard = "node-ports"
+
+func (n Network) refusalFile(part string) string { return n.Paths.InRun(part + ".refused") }
+func (n Network) partsFile() string              { return n.Paths.InRun("network.json") }
+func (n Network) policySocket() string           { return n.Paths.InRun("policy.sock") }
 
 // policyDir holds what NetworkPolicy needs after a reboot with no server in reach.
 func (n Network) policyDir() string { return n.Paths.InData("policy") }
@@ -50,7 +53,8 @@ func (n Network) parts() object {
 		addresses := slices.SortedFunc(slices.Values(slices.Concat(ipv4.addresses(all), ipv6.addresses(all))), netip.Addr.Compare)
 		parts["serviceLB"] = object{
 			"node": n.NodeName, "addresses": slices.Compact(addresses), "notes": sandboxNotes, "refusal": n.refusalFile(roster.ServiceLB),
-			"kubeconfig": n.ProxyKubeconfig, "nodeKubeconfig": n.NodeKubeconfig,
+			"nodePortRefusal": n.refusalFile(nodePortGuard),
+			"kubeconfig":      n.ProxyKubeconfig, "nodeKubeconfig": n.NodeKubeconfig,
 		}
 	}
 	return parts
@@ -60,10 +64,14 @@ func (n Network) parts() object {
 func (n Network) RefusedRules() error {
 	var errs []error
 	for _, part := range []struct {
-		runs          bool
-		addon, option string
-	}{{n.Policy, roster.NetworkPolicy, "CONFIG_NF_TABLES_BRIDGE"}, {n.ServiceLB, roster.ServiceLB, "CONFIG_NFT_SOCKET"}} {
-		if complaint, _ := os.ReadFile(n.refusalFile(part.addon)); part.runs && len(complaint) > 0 {
+		runs                bool
+		name, addon, option string
+	}{
+		{n.Policy, roster.NetworkPolicy, roster.NetworkPolicy, "CONFIG_NF_TABLES_BRIDGE"},
+		{n.ServiceLB, roster.ServiceLB, roster.ServiceLB, "CONFIG_NFT_SOCKET"},
+		{n.ServiceLB, nodePortGuard, roster.ServiceLB, "CONFIG_NFT_FIB_INET"},
+	} {
+		if complaint, _ := os.ReadFile(n.refusalFile(part.name)); part.runs && len(complaint) > 0 {
 			firstLine, _, _ := bytes.Cut(complaint, []byte("\n"))
 			errs = append(errs, finding.New(finding.HostUnsupported, "nft refuses the rules of %s, which is not working on this node", part.addon).
 				With("error", "%s", firstLine).

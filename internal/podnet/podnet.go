@@ -54,6 +54,11 @@ type Network struct {
 	ClusterCIDRs, ServiceCIDRs []netip.Prefix
 	ClusterDNS                 []netip.Addr
 	ClusterDomain              string
+	// RoutedNetworks may send straight to pods and ClusterIPs.
+	RoutedNetworks []netip.Prefix
+	// With a BindAddress, other machines reach KubeletPort only there and at the node's own addresses.
+	BindAddress netip.Addr
+	KubeletPort uint16
 
 	// Connections to APIServiceIP:443 go to the node's BalancerPort.
 	APIServiceIP netip.Addr

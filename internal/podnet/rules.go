@@ -8,11 +8,15 @@ import (
 	"strings"
 )
 
-const ownTable = "inet muster"
+const (
+	ownTable = "inet muster"
+	// strangerChain judges what is sent to a pod or a ClusterIP from outside the cluster.
+	strangerChain = "from_stranger"
+)
 
 // ruleset is the content of Muster's table.
 type ruleset struct {
-	sets, api, masquerade, arriving, input, forward, leaving lines
+	sets, stranger, api, asMember, masquerade, arriving, input, forward, leaving lines
 }
 
 // rules renders the script that replaces Muster's table in one transaction.
@@ -21,9 +25,13 @@ func (n Network) rules(peers []Peer, links underlay) string {
 	if n.Backend == VXLAN {
 		n.guardVXLAN(&r, peers)
 	}
+	if n.BindAddress.IsValid() {
+		n.guardKubelet(&r)
+	}
 	for _, address := range n.hostAddresses() {
 		f := familyOf(address)
 		n.guardHostPorts(&r, address, links)
+		n.guardBorder(&r, f, peers, links)
 		if n.APIServiceIP.BitLen() == f.bits && n.BalancerPort != 0 {
 			r.api.add("%s daddr %s tcp dport 443 dnat %[1]s to %[3]s", f.nft, n.APIServiceIP, netip.AddrPortFrom(address, n.BalancerPort))
 		}
@@ -33,9 +41,12 @@ func (n Network) rules(peers []Peer, links underlay) string {
 			continue
 		}
 		r.masquerade.add("%s saddr %s %[1]s daddr != %[3]s %[1]s daddr != %[4]s masquerade fully-random", f.nft, podCIDR, cluster, f.multicast)
+		if n.Backend == HostGW {
+			n.sendAsMember(&r, f, podCIDR, cluster)
+		}
 		if n.Backend == WireGuard {
 			// While the device is missing, pods' packets would take the default route in the clear.
-			inside := nameSet("lo", Bridge, f.wireGuard.device)
+			inside := n.insideLinks(f)
 			r.leaving.add("%s daddr %s oifname != %s drop", f.nft, cluster, inside)
 			r.arriving.add("%s saddr %s iifname != %s drop", f.nft, cluster, inside)
 		}
@@ -70,7 +81,7 @@ func (n Network) guardHostPorts(r *ruleset, address netip.Addr, links underlay) 
 	if n.BalancerPort != 0 {
 		ports += fmt.Sprint(", ", n.BalancerPort)
 	}
-	strangers := "iifname != " + nameSet("lo", Bridge, n.Backend.carrier(f).device)
+	strangers := "iifname != " + n.insideLinks(f)
 	if n.Backend == OtherCNI {
 		// Its pods' interfaces and addresses could be any, so this names the ways in from outside.
 		outward := links.outward(address)
@@ -101,24 +112,29 @@ func (r ruleset) script() string {
 	for _, set := range r.sets {
 		fmt.Fprintf(&script, "\t%s\n", set)
 	}
-	chain := func(kind, hook string, priority int, rules lines) {
+	chain := func(name, hook string, rules lines) {
 		if len(rules) == 0 {
 			return
 		}
-		fmt.Fprintf(&script, "\tchain %s_%s {\n\t\ttype %[1]s hook %[2]s priority %[3]d; policy accept;\n", kind, hook, priority)
+		fmt.Fprintf(&script, "\tchain %s {\n", name)
+		if hook != "" {
+			fmt.Fprintf(&script, "\t\ttype %s; policy accept;\n", hook)
+		}
 		for _, rule := range rules {
 			fmt.Fprintf(&script, "\t\t%s\n", rule)
 		}
 		script.WriteString("\t}\n")
 	}
+	chain(strangerChain, "", r.stranger)
 	// kube-proxy and portmap translate at -100 and 100, and the first translation stands.
-	chain("nat", "prerouting", -120, r.api)
-	chain("nat", "output", -120, r.api)
-	chain("nat", "postrouting", 110, r.masquerade)
-	chain("filter", "prerouting", -150, r.arriving)
-	chain("filter", "input", -10, r.input)
-	chain("filter", "forward", -10, r.forward)
-	chain("filter", "postrouting", 0, r.leaving)
+	chain("nat_prerouting", "nat hook prerouting priority -120", r.api)
+	chain("nat_output", "nat hook output priority -120", r.api)
+	chain("nat_as_member", "nat hook postrouting priority 90", r.asMember)
+	chain("nat_postrouting", "nat hook postrouting priority 110", r.masquerade)
+	chain("filter_prerouting", "filter hook prerouting priority -150", r.arriving)
+	chain("filter_input", "filter hook input priority -10", r.input)
+	chain("filter_forward", "filter hook forward priority -10", r.forward)
+	chain("filter_postrouting", "filter hook postrouting priority 0", r.leaving)
 	script.WriteString("}\n")
 	return script.String()
 }

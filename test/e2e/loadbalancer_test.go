@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/testkit"
 	"muster/test/harness"
 	"muster/test/workload/call"
 )
@@ -92,15 +93,51 @@ func (r *relays) balancerAnswersOnEveryNode(t *testing.T, c *harness.Cluster) {
 		})
 	}
 
-	var ranges []string
-	for _, address := range r.visitor.Addresses() {
-		ranges = append(ranges, fmt.Sprintf("%q", netip.PrefixFrom(address, address.BitLen())))
-	}
-	put(t, c, servicesPath, "everywhere", balancer("server", 80, "loadBalancerSourceRanges: ["+strings.Join(ranges, ", ")+"]"))
+	put(t, c, servicesPath, "everywhere", balancer("server", 80, onlyFrom(r.visitor.Addresses())))
 	wantPaths(c, "only the visitor gets in", path{visitor, "tcp", entrances, true}, path{onHost{s1}, "tcp", withPort(a1.Addresses(), 80), false})
 
 	c.Must(c.Call(http.MethodDelete, servicesPath+"/everywhere", nil, nil))
 	wantPaths(c, "the port is closed again", path{visitor, "tcp", entrances, false}, path{visitor, "udp", entrances, false})
+}
+
+// nodePortOf returns the one that the Service's TCP and UDP ports share.
+func nodePortOf(c *harness.Cluster, name string) uint16 {
+	var service struct {
+		Spec struct{ Ports []struct{ NodePort uint16 } }
+	}
+	c.Must(c.Call(http.MethodGet, servicesPath+"/"+name, nil, &service))
+	return service.Spec.Ports[0].NodePort
+}
+
+// rangesOf names just the addresses.
+func rangesOf(addresses []netip.Addr) (ranges []string) {
+	for _, address := range addresses {
+		ranges = append(ranges, netip.PrefixFrom(address, address.BitLen()).String())
+	}
+	return ranges
+}
+
+func onlyFrom(addresses []netip.Addr) string {
+	return "loadBalancerSourceRanges: " + testkit.JSON(rangesOf(addresses))
+}
+
+func (r *relays) sourceRangesCoverNodePorts(t *testing.T, c *harness.Cluster) {
+	a1, s1, visitor, outsider := r.server.host, r.distant.host, onHost{r.visitor}, onHost{c.Guest()}
+	put(t, c, servicesPath, "private", balancer("server", 82, onlyFrom(r.visitor.Addresses())))
+	port := nodePortOf(c, "private")
+	entrances := withPort(slices.Concat(a1.Addresses(), s1.Addresses()), port)
+	wantAnswered(c, "server", visitor, entrances)
+	var closed []path
+	for _, entrance := range entrances {
+		for _, from := range []dialler{outsider, onHost{s1}, r.stranger} {
+			closed = append(closed, path{from, "tcp", []string{entrance}, false}, path{from, "udp", []string{entrance}, false})
+		}
+	}
+	c.Must(checkPaths(closed...))
+	wantAnswered(c, "server", r.stranger, serviceAddresses(c, "default", "private", 82))
+
+	put(t, c, servicesPath, "private", balancer("server", 82))
+	wantAnswered(c, "server", outsider, entrances)
 }
 
 func (r *relays) localBalancerKeepsTheClientsAddress(t *testing.T, c *harness.Cluster) {

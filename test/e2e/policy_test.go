@@ -29,10 +29,12 @@ func TestPoliciesAndBalancers(t *testing.T) {
 	r := startRelays(c)
 	c.Run("ingress", r.ingressIsFiltered)
 	c.Run("other addresses", r.otherAddressesAreNoWayRound)
+	c.Run("other nodes' pods", r.nodeLearnsOnlyOutlines)
 	c.Run("egress", r.egressIsFiltered)
 	c.Run("new pod", r.newPodIsIsolatedFromTheStart)
 	c.Run("load balancer", r.balancerAnswersOnEveryNode)
 	c.Run("local traffic", r.localBalancerKeepsTheClientsAddress)
+	c.Run("source ranges and node ports", r.sourceRangesCoverNodePorts)
 	c.Run("port conflicts", r.balancerLeavesOthersPorts)
 }
 
@@ -84,8 +86,10 @@ func awaitRelay(c *harness.Cluster, name string, host *harness.Host) relay {
 	return r
 }
 
-func startRelays(c *harness.Cluster) *relays {
-	s1, a1 := c.Server("s1"), c.Host("a1")
+func startRelays(c *harness.Cluster) *relays { return startRelaysOn(c, c.Server("s1"), c.Host("a1")) }
+
+// startRelaysOn joins a1 to the cluster of s1.
+func startRelaysOn(c *harness.Cluster, s1, a1 *harness.Host) *relays {
 	a1.Join(cluster.Agent, c.Token(cluster.Agent))
 	createPod(c, relayManifest("distant", "s1", "friend"))
 	a1.WantReady()

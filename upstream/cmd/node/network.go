@@ -55,9 +55,12 @@ func startParts(path string) error {
 		}
 	}
 	if wanted.ServiceLB != nil {
-		if err := servicelb.Start(*wanted.ServiceLB); err != nil {
+		guarded, err := servicelb.Start(*wanted.ServiceLB)
+		if err != nil {
 			return fmt.Errorf("load balancer: %w", err)
 		}
+		// After a boot, kube-proxy would otherwise open node ports before their source ranges apply.
+		<-guarded
 	}
 	if !wanted.KubeProxy {
 		select {} // until a signal ends the process

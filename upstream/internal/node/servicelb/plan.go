@@ -50,10 +50,7 @@ func frontendsOf(service *corev1.Service) (frontends []frontend) {
 		return nil
 	}
 	held := strings.Fields(condition.Message)
-	ranges := service.Spec.LoadBalancerSourceRanges
-	if annotated := strings.TrimSpace(service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); len(ranges) == 0 && annotated != "" {
-		ranges = strings.Split(annotated, ",")
-	}
+	ranges := sourceRangesOf(service)
 	for _, family := range service.Spec.IPFamilies {
 		for _, p := range service.Spec.Ports {
 			f := frontend{
@@ -68,6 +65,14 @@ func frontendsOf(service *corev1.Service) (frontends []frontend) {
 		}
 	}
 	return frontends
+}
+
+func sourceRangesOf(service *corev1.Service) []string {
+	ranges := service.Spec.LoadBalancerSourceRanges
+	if annotated := strings.TrimSpace(service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); len(ranges) == 0 && annotated != "" {
+		return strings.Split(annotated, ",")
+	}
+	return ranges
 }
 
 func sourcesOf(ranges []string, family corev1.IPFamily) (sources []netip.Prefix) {

@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -40,6 +39,18 @@ type Config struct {
 	Addresses                  []netip.Addr
 	// Notes is the pattern of the CNI library's files, and Refusal where nft's complaints go.
 	Notes, Refusal string
+	// NodePortRefusal is Refusal for the rules that guard node ports.
+	NodePortRefusal string
+}
+
+// balanced is what matters of a Service.
+type balanced struct {
+	frontends    []frontend
+	restrictions []restriction
+}
+
+func balancedOf(service *corev1.Service) balanced {
+	return balanced{frontendsOf(service), restrictionsOf(service)}
 }
 
 type controller struct {
@@ -47,7 +58,7 @@ type controller struct {
 	client  kubernetes.Interface
 	changed mirror.Signal
 
-	services *mirror.Mirror[[]frontend]
+	services *mirror.Mirror[balanced]
 	// slices are watched only while there is a Service to answer for.
 	slices    *mirror.Mirror[slice]
 	listeners listeners
@@ -62,21 +73,26 @@ type controller struct {
 }
 
 // Start follows the cluster's Services for as long as the process lives. The
-// rules stay when it ends, so a restart loses no connection.
-func Start(config Config) error {
+// rules stay when it ends, so a restart loses no connection. The channel closes
+// once a server has said which node ports are restricted, and they have been guarded.
+func Start(config Config) (guarded <-chan struct{}, err error) {
 	client, err := mirror.Connect(config.Kubeconfig)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	c := &controller{
 		config: config, client: client, changed: mirror.NewSignal(), reported: mirror.NewSignal(),
 		listeners: listeners{}, table: nft.Keeper{Refusal: config.Refusal},
 	}
 	services := mirror.Source{Client: client.CoreV1().RESTClient(), Resource: "services", Fields: "spec.type=LoadBalancer"}
-	c.services = mirror.Start(services, frontendsOf, c.changed.Raise)
+	forGuard := mirror.NewSignal()
+	c.services = mirror.Start(services, balancedOf, func() {
+		forGuard.Raise()
+		c.changed.Raise()
+	})
 	go c.loop()
 	go c.keepReporting()
-	return nil
+	return guardNodePorts(c.services, forGuard, config.NodePortRefusal), nil
 }
 
 func (c *controller) loop() {
@@ -98,11 +114,14 @@ func (c *controller) loop() {
 }
 
 func (c *controller) step() error {
-	byService, complete := c.services.List()
+	services, complete := c.services.List()
 	if !complete {
 		return nil
 	}
-	frontends := slices.Concat(byService...)
+	var frontends []frontend
+	for _, service := range services {
+		frontends = append(frontends, service.frontends...)
+	}
 	endpoints, complete := c.endpoints(len(frontends) > 0)
 	if !complete {
 		return nil
