@@ -13,9 +13,11 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
+	"muster/internal/finding"
 	"muster/internal/state"
 	"muster/internal/supervise"
 )
@@ -75,6 +77,15 @@ func (e Etcd) Check(ctx context.Context, program string) error {
 	}
 	firstLine, _, _ := strings.Cut(strings.TrimSpace(string(output)), "\n")
 	return fmt.Errorf("%.300s", firstLine)
+}
+
+// CheckWritable reports a disk that has turned read-only, as one does after an error.
+func (e Etcd) CheckWritable() error {
+	if !errors.Is(unix.Access(e.Paths.Etcd(), unix.W_OK), unix.EROFS) {
+		return nil
+	}
+	return finding.New(finding.HostUnsupported, "%s is on a read-only file system, so etcd cannot run", e.Paths.Etcd()).
+		WithFix("look for the disk's errors in the kernel's log, repair it, and mount it read-write; etcd then starts by itself")
 }
 
 // HasData reports whether this member has ever run.

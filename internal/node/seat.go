@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -80,8 +81,8 @@ func (s *server) startEtcd(program string) *supervise.Child {
 		case !s.etcd.HasData() && !membership.Joining:
 			damage = errors.New("etcd's data is gone")
 		case s.etcd.HasData() && quickExits >= exitsBeforeCheck:
-			// etcd exits on a full disk too, and its check would then fail on sound data.
-			if err := s.diskFull(); err != nil {
+			// etcd exits on a full or read-only disk too, and its check would then fail on sound data.
+			if err := cmp.Or(s.diskFull(), s.etcd.CheckWritable()); err != nil {
 				return err
 			}
 			damage = s.etcd.Check(ctx, program)

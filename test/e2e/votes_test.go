@@ -46,6 +46,7 @@ func TestADeadEtcdIsNoVote(t *testing.T) {
 		defer mend()
 		wantStatus(c, s1, "claims no quorum", func(status harness.Status) bool { return !status.Node.Leader && !status.Cluster.Quorum })
 		s1.WantFinding(finding.QuorumLost, "0 running of 1")
+		s1.WantFinding(finding.HostUnsupported, "read-only")
 	})
 
 	s2, s3 := c.Server("s2"), c.Server("s3", harness.NoPods)
@@ -78,7 +79,10 @@ func TestADeadEtcdIsNoVote(t *testing.T) {
 		mark(c, "committed")
 		killEtcd(s2)
 		s1.WantFinding(finding.QuorumLost, "1 running of 3")
-		wantStatus(c, s2, "has no quorum", func(status harness.Status) bool { return !status.Cluster.Quorum })
+		// The finding may be another's, and an etcd takes an election's time to give up its leader.
+		for _, server := range []*harness.Host{s1, s2} {
+			wantStatus(c, server, "has no quorum", func(status harness.Status) bool { return !status.Cluster.Quorum })
+		}
 		c.WantFailure(s2.Report("recover", "--yes"), finding.ClusterAlive, "newer data", "s1")
 		s1.Output("muster", "recover", "--yes")
 		wantMark(c, "committed")

@@ -9,8 +9,6 @@ import (
 	"strconv"
 
 	"go.etcd.io/etcd/server/v3/etcdmain"
-	"go.etcd.io/etcd/server/v3/storage/datadir"
-	"go.etcd.io/etcd/server/v3/verify"
 
 	"muster/upstream/internal/multicall"
 	"muster/upstream/internal/snapshot"
@@ -36,11 +34,7 @@ func checkEtcd() error {
 	if len(os.Args) != 2 {
 		return errors.New("usage: etcd-check DATA-DIR")
 	}
-	// Verify passes a directory that has no database at all.
-	if _, err := os.Stat(datadir.ToBackendFileName(os.Args[1])); err != nil {
-		return err
-	}
-	return verify.Verify(verify.Config{DataDir: os.Args[1]})
+	return snapshot.Check(os.Args[1])
 }
 
 func inspectSnapshot() error {
