@@ -1,19 +1,18 @@
 #!/bin/sh
-# Builds build/earlier/muster from the commit that the upgrade scenario starts on.
+# Builds build/earlier/muster from the latest release, which the upgrade scenarios start on.
 set -eu
 cd "$(dirname "$0")/.."
 
-# The first that has `muster apply`.
-commit=$(git log --diff-filter=A --format=%h -- internal/fleet/apply.go | tail -n 1)
-[ -n "$commit" ] && [ "$(git rev-parse --is-shallow-repository)" = false ] || {
-	echo "The upgrade scenario needs the repository's history: run git fetch --unshallow." >&2
+release=3143a1f
+
+! build/earlier/muster version -o json 2>/dev/null | grep -qF "\"muster\": \"$release\"" || exit 0
+git cat-file -e "$release^{commit}" 2>/dev/null || {
+	echo "The upgrade scenarios need the repository's history: run git fetch --unshallow." >&2
 	exit 1
 }
-
-! build/earlier/muster version 2>/dev/null | grep -qF "earlier-$commit" || exit 0
 mkdir -p build/earlier
 scratch=$(mktemp -d "$PWD/build/earlier/source.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
-git archive "$commit" | tar --extract --directory "$scratch"
-make --no-print-directory --directory "$scratch" build VERSION="earlier-$commit"
+git archive "$release" | tar --extract --directory "$scratch"
+make --no-print-directory --directory "$scratch" build VERSION="$release"
 mv "$scratch/bin/muster" build/earlier/muster

@@ -64,7 +64,7 @@ func versionsOf(server *harness.Host) string {
 func TestApplyUpgradesFromAnEarlierBuild(t *testing.T) {
 	s := newSite(t)
 	c := s.c
-	c.Must(s.laptop.Lab.CopyIn(harness.Built(t, "build/earlier/muster", "long-test-inputs"), "/opt/earlier"))
+	c.Must(s.laptop.Lab.CopyIn(latestRelease(t), "/opt/earlier"))
 	s.program, s.head = "/opt/earlier", "upgrade: {drain: true}\n"
 	var servers []*harness.Host
 	for _, name := range []string{"s1", "s2", "s3"} {
@@ -75,7 +75,7 @@ func TestApplyUpgradesFromAnEarlierBuild(t *testing.T) {
 	for _, server := range servers {
 		server.Installed(cluster.Server)
 	}
-	if before := versionsOf(servers[0]); !strings.HasPrefix(before, "earlier-") {
+	if before := versionsOf(servers[0]); before != versionOfBinary(t, latestRelease(t)) {
 		t.Fatalf("the nodes run %s", before)
 	}
 
@@ -86,7 +86,7 @@ func TestApplyUpgradesFromAnEarlierBuild(t *testing.T) {
 		t.Errorf("of %d calls to the Service, these failed: %q", calls, failures)
 	}
 	writes.WantNoneLost()
-	if after := versionsOf(servers[0]); strings.Contains(after, "earlier-") {
+	if after := versionsOf(servers[0]); after != versionOfBinary(t, harness.Binary(t)) {
 		t.Errorf("the nodes run %s", after)
 	}
 	wantOutput(t, servers[0].Muster("backup", "list"), true, "manual")
