@@ -121,7 +121,7 @@ func defused(refusal *finding.Finding) *finding.Finding {
 }
 
 // greetAny tries the endpoints at once, and returns the first conversation with
-// a server whose version fits, or else with any.
+// a server that suits, or else with any.
 func (c Client) greetAny(ctx context.Context, endpoints []address.Endpoint, trust *Trust) (*conversation, error) {
 	type outcome struct {
 		index int
@@ -149,8 +149,12 @@ func (c Client) greetAny(ctx context.Context, endpoints []address.Endpoint, trus
 			if errs[result.index] = result.err; result.err != nil {
 				continue
 			}
+			if chosen != nil && result.talk.hello.EtcdDown {
+				result.talk.close()
+				continue
+			}
 			chosen.close()
-			if chosen = result.talk; c.fits(chosen) {
+			if chosen = result.talk; c.suits(chosen) {
 				return chosen, nil
 			}
 		case <-ctx.Done():
@@ -164,16 +168,17 @@ func (c Client) greetAny(ctx context.Context, endpoints []address.Endpoint, trus
 	return nil, mostTelling(errs)
 }
 
-func (c Client) fits(talk *conversation) bool {
-	return version.Skew(c.Kubernetes, talk.hello.Kubernetes) == nil
+// suits reports whether the server's version fits, and it has an etcd to act with.
+func (c Client) suits(talk *conversation) bool {
+	return !talk.hello.EtcdDown && version.Skew(c.Kubernetes, talk.hello.Kubernetes) == nil
 }
 
-// greetFitting calls again if the server's version does not fit, since a load
-// balancer may have servers of two versions behind it during an upgrade.
+// greetFitting calls again if the server does not suit, since a load balancer
+// may have others behind it, such as those of two versions during an upgrade.
 func (c Client) greetFitting(ctx context.Context, endpoint address.Endpoint, trust *Trust) (*conversation, error) {
 	const mostCalls = 5
 	talk, err := c.greet(ctx, endpoint, trust)
-	for calls := 1; err == nil && talk.hello.Kubernetes != "" && !c.fits(talk) && calls < mostCalls; calls++ {
+	for calls := 1; err == nil && talk.hello.Kubernetes != "" && !c.suits(talk) && calls < mostCalls; calls++ {
 		next, nextErr := c.greet(ctx, endpoint, trust)
 		if nextErr != nil {
 			break
