@@ -98,7 +98,7 @@ func TestBackupSettingsAreTheClusters(t *testing.T) {
 		testkit.Equal(t, settingOf(s2, "etcd-s3-secret-key"), "(hidden)")
 	})
 
-	c.Run("retention spares the backup that was restored", func(t *testing.T, c *harness.Cluster) {
+	c.Run("retention spares the backup that was restored", func(_ *testing.T, c *harness.Cluster) {
 		s2.Stop()
 		local, _ := backupsOf(s2)
 		s2.Output("muster", "backup", "restore", local[len(local)-1].Name, "--yes")
@@ -153,7 +153,7 @@ func TestProtectionsDoNotLapse(t *testing.T) {
 		testkit.Contains(t, settingOf(spare, "kube-apiserver-arg"), "audit-log-path")
 	})
 
-	c.Run("or unsaid, when one server gains an argument", func(_ *testing.T, c *harness.Cluster) {
+	c.Run("or unsaid, when one server gains an argument", func(*testing.T, *harness.Cluster) {
 		s1.Stop()
 		s1.Start("server", harness.NoPods, "--kube-apiserver-arg", "enable-admission-plugins=AlwaysPullImages")
 		lacking := s2.WantFinding(finding.SettingConflict, "s1", "enable-admission-plugins")
