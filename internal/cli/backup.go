@@ -10,11 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
+	"muster/internal/backup"
 	"muster/internal/cli/console"
 	"muster/internal/clock"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/offline"
 	"muster/internal/payload"
 )
 
@@ -24,14 +26,14 @@ func backupCommand() *cobra.Command {
 	console.AddOutputFlag(list)
 	cmd.AddCommand(backupCreateCommand(), backupVerifyCommand(), backupKeyCommand(), restoreCommand(),
 		withSettings(list, config.Backup, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
-			return reportBackups(cmd, node.ListBackups(cmd.Context(), cfg))
+			return reportBackups(cmd, offline.ListBackups(cmd.Context(), cfg))
 		}))
 	return cmd
 }
 
-func reportBackups(cmd *cobra.Command, list node.Backups) error {
+func reportBackups(cmd *cobra.Command, list backup.Listing) error {
 	hostname, _ := os.Hostname()
-	list.Findings = node.ObservedBy(hostname, list.Findings)
+	list.Findings = api.ObservedBy(hostname, list.Findings)
 	return cmp.Or(console.Report(cmd, list, func(out io.Writer) {
 		rows := [][]string{{"TAKEN", "BY", "KIND", "SIZE", "ON", "LOCATION"}}
 		for _, entry := range list.Backups {
@@ -60,7 +62,7 @@ func backupCreateCommand() *cobra.Command {
 				return err
 			}
 		}
-		taken, err := ask(cmd, node.CreateBackup, path)
+		taken, err := ask(cmd, api.CreateBackup, path)
 		if err != nil {
 			return err
 		}
@@ -86,7 +88,7 @@ func backupVerifyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		verified, err := node.VerifyBackup(cmd.Context(), cfg, args[0], keyFile, programs.Path(payload.Datastore))
+		verified, err := offline.VerifyBackup(cmd.Context(), cfg, args[0], keyFile, programs.Path(payload.Datastore))
 		if err != nil {
 			return err
 		}
@@ -112,9 +114,9 @@ func backupKeyCommand() *cobra.Command {
 	rotate := cmd.Flags().Bool("rotate", false, "encrypt new backups to a new key; the old ones are printed too, for older backups")
 	console.AddOutputFlag(cmd)
 	return withSettings(cmd, config.Local, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
-		key, err := ask(cmd, node.FetchRecoveryKey, *rotate)
+		key, err := ask(cmd, api.FetchRecoveryKey, *rotate)
 		// The key is needed most when the server does not work.
-		if onDisk, found := node.FetchRecoveryKeyOffline(cfg); found && !*rotate && finding.Is(err, finding.NotRunning, finding.QuorumLost, finding.ServerBusy, finding.NodeRemoved) {
+		if onDisk, found := backup.KeyOnDisk(cfg); found && !*rotate && finding.Is(err, finding.NotRunning, finding.QuorumLost, finding.ServerBusy, finding.NodeRemoved) {
 			key, err = onDisk, nil
 		}
 		if err != nil {

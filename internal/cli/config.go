@@ -10,10 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/offline"
 	"muster/internal/roster"
 )
 
@@ -23,18 +24,18 @@ func configCommand() *cobra.Command {
 		Use: "set KEY VALUE", Args: cobra.ExactArgs(2), Short: "Change a setting of the whole cluster",
 		Long:    "Change a setting of the whole cluster. With - as the value, it is read from standard input, which suits a secret.",
 		Example: "  muster config set cert-lifetime 90d\n  muster config set enable traefik\n  muster config set etcd-s3-secret-key - < secret.txt",
-	}, node.SetSetting, func(out io.Writer, _ roster.Settings) {
+	}, api.SetSetting, func(out io.Writer, _ roster.Settings) {
 		fmt.Fprintln(out, "The cluster has the setting, and its nodes take it up by themselves.")
-	}, func(args []string) (node.SettingRequest, error) {
+	}, func(args []string) (api.SettingRequest, error) {
 		if args[1] != "-" {
-			return node.SettingRequest{Key: args[0], Value: args[1]}, nil
+			return api.SettingRequest{Key: args[0], Value: args[1]}, nil
 		}
 		const longestValue = 8 << 10
 		value, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), longestValue+1))
 		if len(value) > longestValue {
 			err = finding.New(finding.ConfigInvalid, "the value is longer than %d bytes", longestValue)
 		}
-		return node.SettingRequest{Key: args[0], Value: strings.TrimSpace(strings.TrimPrefix(string(value), "\ufeff"))}, err
+		return api.SettingRequest{Key: args[0], Value: strings.TrimSpace(strings.TrimPrefix(string(value), "\ufeff"))}, err
 	})
 	cmd.AddCommand(configCheckCommand(), configShowCommand(), set)
 	return cmd
@@ -56,7 +57,7 @@ func configCheckCommand() *cobra.Command {
 		return cmp.Or(console.Report(cmd, struct {
 			Settings []config.Verdict   `json:"settings"`
 			Findings []*finding.Finding `json:"findings"`
-		}{append([]config.Verdict{}, verdicts...), node.ObservedBy(hostname, problems)}, func(out io.Writer) {
+		}{append([]config.Verdict{}, verdicts...), api.ObservedBy(hostname, problems)}, func(out io.Writer) {
 			rows := [][]string{{"SETTING", "RESULT", "WHERE"}}
 			for _, verdict := range verdicts {
 				rows = append(rows, []string{verdict.Key, verdict.Result, verdict.Origin})
@@ -72,7 +73,7 @@ func configShowCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "show", Short: "List the settings in force, and where each comes from", Example: "  muster config show"}
 	console.AddOutputFlag(cmd)
 	return withSettings(cmd, config.Local, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
-		shown := node.ShowSettings(cmd.Context(), cfg)
+		shown := offline.ShowSettings(cmd.Context(), cfg)
 		slices.SortFunc(shown, func(a, b config.Shown) int { return cmp.Compare(a.Key, b.Key) })
 		return console.Report(cmd, map[string]any{"settings": shown}, func(out io.Writer) {
 			rows := [][]string{{"SETTING", "VALUE", "FROM"}}

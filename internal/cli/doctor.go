@@ -12,7 +12,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/doctor"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/offline"
 	"muster/internal/state"
 )
 
@@ -30,21 +30,21 @@ func doctorCommand() *cobra.Command {
 		// A token in the config file or the environment of a node that has joined is only a leftover.
 		typed := cmd.Flags().Changed("token") || cmd.Flags().Changed("token-file")
 		waiting := (cfg.Given("token") || cfg.Given("server")) && !state.Exists(state.NewPaths(cfg.DataDir).Membership())
-		var diagnosis node.Diagnosis
+		var diagnosis offline.Diagnosis
 		var err error
 		switch {
 		case typed && *wholeCluster:
 			return finding.New(finding.ConfigInvalid, "--token rehearses a join, and --cluster probes nodes that have joined").WithFix("give one of them")
 		case typed || (waiting && !*wholeCluster):
-			diagnosis, err = node.WalkJoin(cmd.Context(), cfg)
+			diagnosis, err = offline.WalkJoin(cmd.Context(), cfg)
 		default:
-			diagnosis, err = node.Diagnose(cmd.Context(), cfg, *wholeCluster)
+			diagnosis, err = offline.Diagnose(cmd.Context(), cfg, *wholeCluster)
 		}
 		if err != nil {
 			return err
 		}
 		if *bundle != "" {
-			if err := node.WriteBundle(cmd.Context(), cfg, diagnosis, *bundle); err != nil {
+			if err := offline.WriteBundle(cmd.Context(), cfg, diagnosis, *bundle); err != nil {
 				return err
 			}
 			defer fmt.Fprintln(cmd.ErrOrStderr(), "Wrote", finding.Printable(*bundle))
@@ -56,7 +56,7 @@ func doctorCommand() *cobra.Command {
 	})
 }
 
-func printDiagnosis(out io.Writer, diagnosis node.Diagnosis) {
+func printDiagnosis(out io.Writer, diagnosis offline.Diagnosis) {
 	var rows [][]string
 	marks := map[string]string{doctor.Passed: "✓", doctor.Failed: "✗", doctor.NotReached: "·"}
 	for _, stage := range diagnosis.Stages {

@@ -7,10 +7,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/address"
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/offline"
 )
 
 func endpointCommand() *cobra.Command {
@@ -30,12 +31,12 @@ func endpointCommand() *cobra.Command {
 	// It can be added again, so it does not ask; scripts may pass the flag all the same.
 	console.AddYesFlag(remove)
 	cmd.AddCommand(
-		requesting(add, node.AddEndpoint, printEndpoints, func(args []string) (node.EndpointRequest, error) {
+		requesting(add, api.AddEndpoint, printEndpoints, func(args []string) (api.EndpointRequest, error) {
 			endpoint, err := parseAddress(args[0])
-			return node.EndpointRequest{Address: endpoint, Floating: *floating}, err
+			return api.EndpointRequest{Address: endpoint, Floating: *floating}, err
 		}),
-		requesting(remove, node.RemoveEndpoint, printEndpoints, firstArgument),
-		reporting(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the ways to the API", Example: "  muster endpoint list"}, node.ListEndpoints, printEndpoints),
+		requesting(remove, api.RemoveEndpoint, printEndpoints, firstArgument),
+		reporting(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the ways to the API", Example: "  muster endpoint list"}, api.ListEndpoints, printEndpoints),
 	)
 	return cmd
 }
@@ -48,7 +49,7 @@ func parseAddress(text string) (address.Endpoint, error) {
 	return endpoint, nil
 }
 
-func printEndpoints(out io.Writer, list node.Endpoints) {
+func printEndpoints(out io.Writer, list api.Endpoints) {
 	rows := [][]string{{"ADDRESS", "KIND", "SERVER"}}
 	for _, endpoint := range list.Endpoints {
 		rows = append(rows, []string{endpoint.Address, endpoint.Kind, orDash(endpoint.Server)})
@@ -66,7 +67,7 @@ func repointCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		running, err := node.Repoint(cmd.Context(), cfg, endpoint)
+		running, err := offline.Repoint(cmd.Context(), cfg, endpoint)
 		if err != nil {
 			return err
 		}

@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"io"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/clock"
 	"muster/internal/finding"
-	"muster/internal/node"
 )
 
-func printHistory(out io.Writer, history node.History) {
+func printHistory(out io.Writer, history api.History) {
 	rows := [][]string{{"WHEN", "NAME", "ROLE", "FROM", "WHAT", "WHY"}}
 	for _, event := range history.Events {
 		why := event.Reason
@@ -22,8 +22,8 @@ func printHistory(out io.Writer, history node.History) {
 	console.Table(out, rows)
 }
 
-func printArrival(out io.Writer, arrival node.Arrival) {
-	printTokens(out, node.Tokens{Tokens: []node.Token{arrival.Token}})
+func printArrival(out io.Writer, arrival api.Arrival) {
+	printTokens(out, api.Tokens{Tokens: []api.Token{arrival.Token}})
 	if arrival.Name == "" {
 		fmt.Fprintln(out, "\nNo machine has shown this token.")
 	} else {
@@ -35,6 +35,6 @@ func printArrival(out io.Writer, arrival node.Arrival) {
 	printFindings(out, arrival.Findings)
 	if len(arrival.Strangers) > 0 {
 		fmt.Fprintln(out, "\nRefused meanwhile, with another token or none:")
-		printHistory(out, node.History{Events: arrival.Strangers})
+		printHistory(out, api.History{Events: arrival.Strangers})
 	}
 }

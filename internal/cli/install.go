@@ -10,7 +10,7 @@ import (
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/offline"
 	"muster/internal/roster"
 	"muster/internal/service"
 )
@@ -43,7 +43,7 @@ func installCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		typed := config.Typed(cmd.Flags(), node.ScopeOf(role), os.Environ())
+		typed := config.Typed(cmd.Flags(), offline.ScopeOf(role), os.Environ())
 		outcome, err := service.Installation{
 			Role: role, DropIn: service.InstallDropIn, Patience: *patience,
 			Settings: earlier.With(typed), Proxies: service.ProxiesIn(os.Environ()),
@@ -72,16 +72,16 @@ func roleToInstall(cfg *config.Config, args []string) (roster.Role, error) {
 		return role, nil
 	}
 	if len(cfg.Servers) > 0 {
-		return node.RoleFor(cfg, roster.Agent), nil
+		return offline.RoleFor(cfg, roster.Agent), nil
 	}
-	return node.RoleFor(cfg, roster.Server), nil
+	return offline.RoleFor(cfg, roster.Server), nil
 }
 
 func stopCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "stop", Short: "Stop this node; its pods keep running unless --pods is given", Example: "  muster stop --pods"}
 	pods := cmd.Flags().Bool("pods", false, "also stop the pods, each within its grace period, and unmount their volumes")
 	return withSettings(cmd, config.Local, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
-		if err := node.Stop(cmd.Context(), cfg, *pods); err != nil {
+		if err := offline.Stop(cmd.Context(), cfg, *pods); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), map[bool]string{false: "Muster is stopped. Its pods keep running.", true: "Muster and its pods are stopped."}[*pods])
@@ -93,10 +93,10 @@ func uninstallCommand() *cobra.Command {
 	return wiping{
 		consequence: "This takes the node out of its cluster, stops its pods, and deletes Muster's service, binary and state in %s. On the only server, that ends the cluster.",
 		force:       "go on without leaving first, as when the cluster is gone, and even if no backup can be taken",
-		leaves:      node.CanLeave,
+		leaves:      offline.CanLeave,
 		before: func(cmd *cobra.Command, cfg *config.Config) error {
 			// Volumes outlive the node, so their pods get to close them. What this cannot stop, the wipe kills.
-			_ = node.Stop(cmd.Context(), cfg, true)
+			_ = offline.Stop(cmd.Context(), cfg, true)
 			return service.Retire(cmd.Context())
 		},
 		last: func(cmd *cobra.Command) error {

@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/clock"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/roster"
 	"muster/internal/wire"
 )
@@ -25,15 +25,15 @@ func certsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "certs", Aliases: []string{"certificate", "certificates"}, Short: "List and renew certificates, and rotate the authorities", Example: "  muster certs list"}
 	cmd.AddCommand(
 		reporting(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List this node's certificates, and the authorities that it trusts", Example: "  muster certs list"},
-			node.ListCertificates, printCertificates),
+			api.ListCertificates, printCertificates),
 		reporting(&cobra.Command{Use: "renew", Short: "Renew this node's certificates now; nothing restarts", Example: "  muster certs renew"},
-			node.RenewCertificates, printCertificates),
+			api.RenewCertificates, printCertificates),
 		rotateAuthoritiesCommand(),
 	)
 	return cmd
 }
 
-func printCertificates(out io.Writer, list node.Certificates) {
+func printCertificates(out io.Writer, list api.Certificates) {
 	rows := [][]string{{"NAME", "HOLDER", "ISSUER", "ENDS"}}
 	for _, certificate := range list.Certificates {
 		rows = append(rows, []string{certificate.Name, certificate.Holder, certificate.Issuer, clock.Stamp(certificate.NotAfter)})
@@ -49,20 +49,20 @@ func rotateAuthoritiesCommand() *cobra.Command {
 		Long: consequence + "\nThe servers carry it on by themselves: run the command again to follow one that is under way.",
 	}
 	grace := cmd.Flags().Duration("grace", 70*time.Second, "how long pods get to read their new tokens before the old ones end")
-	return rotating(cmd, node.AuthoritiesProgress, map[roster.Step]string{
+	return rotating(cmd, api.AuthoritiesProgress, map[roster.Step]string{
 		roster.Trust: "trusting the new authorities beside the old", roster.Use: "reissuing every certificate",
 		roster.Refresh: "giving pods new tokens, and time to read them", roster.Retire: "dropping the old authorities",
 		roster.Settled: "The authorities are rotated. Hand out new kubeconfigs: earlier ones are refused.",
-	}, func(underWay bool) (node.Progress, error) {
+	}, func(underWay bool) (api.Progress, error) {
 		if *grace < 0 || *grace > 30*24*time.Hour {
-			return node.Progress{}, finding.New(finding.ConfigInvalid, "--grace must be from 0s to 720h")
+			return api.Progress{}, finding.New(finding.ConfigInvalid, "--grace must be from 0s to 720h")
 		}
 		if !underWay {
 			if err := console.Confirm(cmd, consequence); err != nil {
-				return node.Progress{}, err
+				return api.Progress{}, err
 			}
 		}
-		return ask(cmd, node.RotateAuthorities, *grace)
+		return ask(cmd, api.RotateAuthorities, *grace)
 	})
 }
 
@@ -79,7 +79,7 @@ func secretsCommand() *cobra.Command {
 	}
 	cmd.AddCommand(
 		reporting(&cobra.Command{Use: "status", Short: "Show which key each Secret is stored under", Example: "  muster secrets status"},
-			node.EncryptionStatus, func(out io.Writer, status node.Encryption) {
+			api.EncryptionStatus, func(out io.Writer, status api.Encryption) {
 				rows := [][]string{{"Encryption", "on, with key " + status.Key}}
 				if status.Step != roster.Settled {
 					rows = append(rows, []string{"Rotation", describeStep(status.Progress, steps)})
@@ -92,13 +92,13 @@ func secretsCommand() *cobra.Command {
 				console.Table(out, rows)
 				printFindings(out, status.Findings)
 			}),
-		rotating(rotate, node.EncryptionProgress, steps, func(bool) (node.Progress, error) { return ask(rotate, node.RotateEncryption, wire.None{}) }),
+		rotating(rotate, api.EncryptionProgress, steps, func(bool) (api.Progress, error) { return ask(rotate, api.RotateEncryption, wire.None{}) }),
 	)
 	return cmd
 }
 
 // rotating makes a command that begins or resumes a rotation, and shows its steps until it ends.
-func rotating(cmd *cobra.Command, report node.Operation[wire.None, node.Progress], steps map[roster.Step]string, begin func(underWay bool) (node.Progress, error)) *cobra.Command {
+func rotating(cmd *cobra.Command, report api.Operation[wire.None, api.Progress], steps map[roster.Step]string, begin func(underWay bool) (api.Progress, error)) *cobra.Command {
 	noWait := cmd.Flags().Bool("no-wait", false, "return once it has begun")
 	console.AddYesFlag(cmd)
 	console.AddOutputFlag(cmd)
@@ -130,7 +130,7 @@ func rotating(cmd *cobra.Command, report node.Operation[wire.None, node.Progress
 	return cmd
 }
 
-func describeStep(progress node.Progress, steps map[roster.Step]string) string {
+func describeStep(progress api.Progress, steps map[roster.Step]string) string {
 	if progress.Step == roster.Settled {
 		return steps[roster.Settled]
 	}

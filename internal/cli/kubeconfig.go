@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/clock"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/roster"
 )
 
@@ -29,7 +29,7 @@ func kubeconfigCommand() *cobra.Command {
 	lifetime := cmd.Flags().String("ttl", "365d", "how long it lasts, such as 8h or 90d")
 	config.AddFlags(cmd.Flags(), config.Local)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		request := node.KubeconfigRequest{User: strings.TrimSpace(*user)}
+		request := api.KubeconfigRequest{User: strings.TrimSpace(*user)}
 		for _, group := range *groups {
 			request.Groups = append(request.Groups, strings.TrimSpace(group))
 		}
@@ -37,7 +37,7 @@ func kubeconfigCommand() *cobra.Command {
 		if request.User == "" && (cmd.Flags().Changed("user") || cmd.Flags().Changed("group")) {
 			return finding.New(finding.ConfigInvalid, "this kubeconfig needs a name").WithFix("add --user NAME; an administrator's takes neither --user nor --group")
 		}
-		const longest = 10 * node.UserLifetime
+		const longest = 10 * api.UserLifetime
 		if request.Lifetime, err = clock.ParseSpan(*lifetime); err != nil || request.Lifetime < time.Second || request.Lifetime > longest {
 			return finding.New(finding.ConfigInvalid, "--ttl %.32q is not a lifetime from 1s to 3650d", *lifetime).WithFix("write it as 30m, 8h or 90d")
 		}
@@ -48,7 +48,7 @@ func kubeconfigCommand() *cobra.Command {
 			}
 			request.Server = append(request.Server, endpoint)
 		}
-		text, err := ask(cmd, node.MakeKubeconfig, request)
+		text, err := ask(cmd, api.MakeKubeconfig, request)
 		fmt.Fprint(cmd.OutOrStdout(), text)
 		return err
 	}
@@ -59,13 +59,13 @@ func kubeconfigCommand() *cobra.Command {
 	// Another can be made, so it does not ask; scripts may pass the flag all the same.
 	console.AddYesFlag(revoke)
 	cmd.AddCommand(
-		reporting(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the kubeconfigs that were handed out", Example: "  muster kubeconfig list"}, node.ListKubeconfigs, printKubeconfigs),
-		requesting(revoke, node.RevokeKubeconfigs, printKubeconfigs, firstArgument),
+		reporting(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the kubeconfigs that were handed out", Example: "  muster kubeconfig list"}, api.ListKubeconfigs, printKubeconfigs),
+		requesting(revoke, api.RevokeKubeconfigs, printKubeconfigs, firstArgument),
 	)
 	return cmd
 }
 
-func printKubeconfigs(out io.Writer, list node.Kubeconfigs) {
+func printKubeconfigs(out io.Writer, list api.Kubeconfigs) {
 	rows := [][]string{{"ID", "USER", "GROUPS", "STATE", "EXPIRES", "FILE ON"}}
 	for _, k := range list.Kubeconfigs {
 		rows = append(rows, []string{k.ID, k.User, orDash(strings.Join(k.Groups, ", ")), k.State, clock.Stamp(k.Expires), orDash(k.Server)})

@@ -8,7 +8,7 @@ import (
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/offline"
 	"muster/internal/service"
 )
 
@@ -24,7 +24,7 @@ func resetCommand() *cobra.Command {
 	return wiping{
 		consequence: "This stops Muster and every pod here, and deletes the node's state in %s. On the only server, that ends the cluster.",
 		force:       "wipe a server without leaving first, even if the cluster then has no quorum, and even if no backup can be taken",
-		leaves:      node.IsOneOfSeveralServers,
+		leaves:      offline.IsOneOfSeveralServers,
 		last:        retire,
 	}.command(&cobra.Command{
 		Use: "reset", Short: "Stop this node and its pods, and remove all that Muster made here", Example: "  muster reset --yes",
@@ -53,8 +53,8 @@ func rejoinCommand() *cobra.Command {
 	}
 	console.AddYesFlag(cmd)
 	return withSettings(cmd, config.Rejoin, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
-		rejoined, err := node.Rejoin(cmd.Context(), cfg, func() error {
-			if !node.HoldsData(cfg) || !node.IsLastCopy(cfg) {
+		rejoined, err := offline.Rejoin(cmd.Context(), cfg, func() error {
+			if !offline.HoldsData(cfg) || !offline.IsLastCopy(cfg) {
 				return nil
 			}
 			// The data is only set aside, so a failed backup need not stand in the way.

@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/clock"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/roster"
 	"muster/internal/wire"
 )
@@ -21,24 +21,24 @@ import (
 func nodeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "node", Aliases: []string{"nodes"}, Short: "List, remove and replace the cluster's members", Example: "  muster node list"}
 	cmd.AddCommand(
-		reporting(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the members", Example: "  muster node list -o json"}, node.ListMembers, printMembers),
+		reporting(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the members", Example: "  muster node list -o json"}, api.ListMembers, printMembers),
 		changeMember(&cobra.Command{
 			Use: "remove NAME", Aliases: []string{"rm", "delete"}, Short: "Take a member out of the cluster, as `kubectl delete node` does", Example: "  muster node remove pi-4",
-		}, node.RemoveMember,
-			node.RemovalConsequence,
+		}, api.RemoveMember,
+			api.RemovalConsequence,
 			"%s is removed. To bring that machine back, give it a token and `muster rejoin`.\n"),
 		changeMember(&cobra.Command{
 			Use: "replace NAME", Short: "Let another machine take the name of a member that is offline", Example: "  muster node replace pi-4",
-		}, node.ReplaceMember,
-			node.ReplacementConsequence,
+		}, api.ReplaceMember,
+			api.ReplacementConsequence,
 			"The next machine that joins as %s takes its place, unless the old one comes back first.\n"),
 		readmitCommand(),
-		reporting(&cobra.Command{Use: "history", Short: "Show joins, removals and every server's refusals, newest first", Example: "  muster node history"}, node.GetHistory, printHistory),
+		reporting(&cobra.Command{Use: "history", Short: "Show joins, removals and every server's refusals, newest first", Example: "  muster node history"}, api.GetHistory, printHistory),
 	)
 	return cmd
 }
 
-func changeMember(cmd *cobra.Command, operation node.Operation[string, node.Member], consequence, outcome string) *cobra.Command {
+func changeMember(cmd *cobra.Command, operation api.Operation[string, api.Member], consequence, outcome string) *cobra.Command {
 	cmd.Args = cobra.ExactArgs(1)
 	console.AddYesFlag(cmd)
 	console.AddOutputFlag(cmd)
@@ -46,7 +46,7 @@ func changeMember(cmd *cobra.Command, operation node.Operation[string, node.Memb
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		name := strings.ToLower(strings.TrimSpace(args[0]))
 		// A mistyped name is worth hearing of before the question.
-		list, err := ask(cmd, node.ListMembers, wire.None{})
+		list, err := ask(cmd, api.ListMembers, wire.None{})
 		if err != nil {
 			return err
 		}
@@ -72,7 +72,7 @@ func notFound(missing *finding.Finding, suggestion string) error {
 	return missing
 }
 
-func memberNames(list node.Members) (names []string) {
+func memberNames(list api.Members) (names []string) {
 	for _, member := range list.Members {
 		names = append(names, member.Name)
 	}
@@ -83,14 +83,14 @@ func memberNames(list node.Members) (names []string) {
 func spaced[T any](items []T) string { return strings.Trim(fmt.Sprint(items), "[]") }
 
 // roleOf names the half that a split server has.
-func roleOf(member node.Member) string {
+func roleOf(member api.Member) string {
 	if member.Role == roster.Server && slices.Contains(member.Duties, roster.EtcdDuty) != slices.Contains(member.Duties, roster.ControlPlaneDuty) {
 		return "server (" + member.Duties[0] + ")"
 	}
 	return string(member.Role)
 }
 
-func printMembers(out io.Writer, list node.Members) {
+func printMembers(out io.Writer, list api.Members) {
 	rows := [][]string{{"NAME", "ROLE", "STATE", "ADDRESSES", "POD RANGE", "KUBERNETES", "ID"}}
 	for _, member := range list.Members {
 		condition := "online"
@@ -117,7 +117,7 @@ func printMembers(out io.Writer, list node.Members) {
 func joinsCommand() *cobra.Command {
 	return reporting(&cobra.Command{
 		Use: "joins", Short: "Show this server's side of recent attempts to join, refused ones too", Example: "  muster joins",
-	}, node.ListJoins, func(out io.Writer, list node.Joins) {
+	}, api.ListJoins, func(out io.Writer, list api.Joins) {
 		if len(list.Joins) == 0 {
 			fmt.Fprintln(out, "No machine has tried to join since this server started. If one is trying, it does not get this far:\n"+
 				"run `muster doctor --token TOKEN` on it.")

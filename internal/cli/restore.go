@@ -7,11 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/clock"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/offline"
 )
 
 func restoreCommand() *cobra.Command {
@@ -22,16 +23,16 @@ func restoreCommand() *cobra.Command {
 			"that has newer data than the backup keeps it and waits, unless --supersede is given.",
 		Example: "  muster backup restore muster.backup --key-file recovery.key\n  muster backup restore muster.backup --key-file recovery.key --drill",
 	}
-	var request node.RestoreRequest
+	var request offline.RestoreRequest
 	addKeyFileFlag(cmd, &request.KeyFile)
 	cmd.Flags().BoolVar(&request.Supersede, "supersede", false, "make the cluster's other servers follow, even those that answer now or have newer data")
 	cmd.Flags().BoolVar(&request.Drill, "drill", false, "restore as a separate cluster that contacts no node of the original")
-	return reviving(cmd, config.Restore, func(cfg *config.Config, args []string, confirm func(node.Revived) error) (node.Revived, error) {
+	return reviving(cmd, config.Restore, func(cfg *config.Config, args []string, confirm func(offline.Revived) error) (offline.Revived, error) {
 		if request.Drill && request.Supersede {
-			return node.Revived{}, finding.New(finding.ConfigInvalid, "--drill leaves the original alone, and --supersede replaces it").WithFix("give one of them")
+			return offline.Revived{}, finding.New(finding.ConfigInvalid, "--drill leaves the original alone, and --supersede replaces it").WithFix("give one of them")
 		}
 		request.Source, request.Confirm = args[0], confirm
-		return node.Restore(cmd.Context(), cfg, request)
+		return offline.Restore(cmd.Context(), cfg, request)
 	})
 }
 
@@ -43,17 +44,17 @@ func recoverCommand() *cobra.Command {
 		Example: "  muster recover",
 	}
 	supersede := cmd.Flags().Bool("supersede", false, "make the other servers follow, even if they have a quorum or newer data; on a cluster that works, do only that")
-	return reviving(cmd, config.Local, func(cfg *config.Config, _ []string, confirm func(node.Revived) error) (node.Revived, error) {
-		return node.Recover(cmd.Context(), cfg, *supersede, confirm)
+	return reviving(cmd, config.Local, func(cfg *config.Config, _ []string, confirm func(offline.Revived) error) (offline.Revived, error) {
+		return offline.Recover(cmd.Context(), cfg, *supersede, confirm)
 	})
 }
 
 // reviving makes a command that begins a new generation. It asks first, unless the machine has nothing to lose.
-func reviving(cmd *cobra.Command, scope config.Scope, revive func(*config.Config, []string, func(node.Revived) error) (node.Revived, error)) *cobra.Command {
+func reviving(cmd *cobra.Command, scope config.Scope, revive func(*config.Config, []string, func(offline.Revived) error) (offline.Revived, error)) *cobra.Command {
 	console.AddYesFlag(cmd)
 	console.AddOutputFlag(cmd)
 	return withSettings(cmd, scope, func(cmd *cobra.Command, cfg *config.Config, args []string) error {
-		revived, err := revive(cfg, args, func(plan node.Revived) error {
+		revived, err := revive(cfg, args, func(plan offline.Revived) error {
 			if supersedes, _ := cmd.Flags().GetBool("supersede"); !plan.SetsAside && !supersedes {
 				return nil
 			}
@@ -67,14 +68,14 @@ func reviving(cmd *cobra.Command, scope config.Scope, revive func(*config.Config
 	})
 }
 
-func describeData(revived node.Revived) string {
+func describeData(revived offline.Revived) string {
 	if revived.AsOf.IsZero() {
 		return "all the data that it had committed"
 	}
 	return "the data of " + clock.Stamp(revived.AsOf)
 }
 
-func printRevived(out io.Writer, revived node.Revived) {
+func printRevived(out io.Writer, revived offline.Revived) {
 	if revived.Generation == "" {
 		fmt.Fprintln(out, "This generation now supersedes all others. Their nodes follow as soon as they are in reach.")
 		return
@@ -115,7 +116,7 @@ func readmitCommand() *cobra.Command {
 	all := cmd.Flags().Bool("all", false, "every such node that is asking")
 	// It can be removed again, so it does not ask; scripts may pass the flag all the same.
 	console.AddYesFlag(cmd)
-	return requesting(cmd, node.Readmit, func(out io.Writer, readmitted node.Members) {
+	return requesting(cmd, api.Readmit, func(out io.Writer, readmitted api.Members) {
 		for _, member := range readmitted.Members {
 			fmt.Fprintf(out, "%s is readmitted, as %s.\n", finding.Printable(member.Name), member.Role.WithArticle())
 		}

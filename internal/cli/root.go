@@ -13,11 +13,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/cli/labcli"
 	"muster/internal/config"
 	"muster/internal/finding"
+	"muster/internal/logbook"
 	"muster/internal/node"
+	"muster/internal/offline"
 	"muster/internal/roster"
 	"muster/internal/service"
 	"muster/internal/state"
@@ -49,7 +52,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	findings := finding.All(err)
 	if console.WantsJSON(cmd) {
 		hostname, _ := os.Hostname()
-		_ = console.Report(cmd, node.Diagnosis{Findings: node.ObservedBy(hostname, findings)}, nil)
+		_ = console.Report(cmd, offline.Diagnosis{Findings: api.ObservedBy(hostname, findings)}, nil)
 	} else {
 		printFindings(stderr, findings)
 	}
@@ -178,19 +181,19 @@ func loadSettings(cmd *cobra.Command, scope config.Scope) (*config.Config, error
 }
 
 // ask performs an operation on this machine's node. There is one to a machine, whatever its data directory.
-func ask[Request, Reply any](cmd *cobra.Command, operation node.Operation[Request, Reply], request Request) (Reply, error) {
+func ask[Request, Reply any](cmd *cobra.Command, operation api.Operation[Request, Reply], request Request) (Reply, error) {
 	return operation.Call(cmd.Context(), state.NewPaths(state.DefaultDataDir), request)
 }
 
 // reporting makes cmd print the reply to an operation, as text or as JSON.
-func reporting[Request, Reply any](cmd *cobra.Command, operation node.Operation[Request, Reply], text func(io.Writer, Reply)) *cobra.Command {
+func reporting[Request, Reply any](cmd *cobra.Command, operation api.Operation[Request, Reply], text func(io.Writer, Reply)) *cobra.Command {
 	return requesting(cmd, operation, text, func([]string) (none Request, _ error) { return none, nil })
 }
 
 func firstArgument(args []string) (string, error) { return args[0], nil }
 
 // requesting is reporting for an operation whose request comes from the command's words.
-func requesting[Request, Reply any](cmd *cobra.Command, operation node.Operation[Request, Reply], text func(io.Writer, Reply), read func(args []string) (Request, error)) *cobra.Command {
+func requesting[Request, Reply any](cmd *cobra.Command, operation api.Operation[Request, Reply], text func(io.Writer, Reply), read func(args []string) (Request, error)) *cobra.Command {
 	console.AddOutputFlag(cmd)
 	config.AddFlags(cmd.Flags(), config.Local)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -229,7 +232,7 @@ func runCommand(role roster.Role) *cobra.Command {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		return node.Run(ctx, node.Options{
-			Role: role, Output: node.BoundDetachedLog(cmd.ErrOrStderr()), Report: service.Notify, Joined: service.ForgetTokens,
+			Role: role, Output: logbook.BoundDetachedLog(cmd.ErrOrStderr()), Report: service.Notify, Joined: service.ForgetTokens,
 			Config: func() (*config.Config, error) { return loadSettings(cmd, scope) },
 		})
 	}

@@ -9,10 +9,10 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/supervise"
 	"muster/internal/wire"
 )
@@ -30,7 +30,7 @@ func statusCommand() *cobra.Command {
 		if *watch {
 			return console.Watch(cmd, func(out io.Writer) { drawStatus(cmd, out) })
 		}
-		status, err := ask(cmd, node.GetStatus, wire.None{})
+		status, err := ask(cmd, api.GetStatus, wire.None{})
 		if err != nil {
 			return err
 		}
@@ -44,7 +44,7 @@ func statusCommand() *cobra.Command {
 
 // drawStatus is one frame of a watch. A node that does not answer is a finding, and the watch goes on.
 func drawStatus(cmd *cobra.Command, out io.Writer) {
-	status, err := ask(cmd, node.GetStatus, wire.None{})
+	status, err := ask(cmd, api.GetStatus, wire.None{})
 	if err != nil {
 		status.Findings = finding.All(err)
 	}
@@ -56,14 +56,14 @@ func drawStatus(cmd *cobra.Command, out io.Writer) {
 	default:
 		printStatus(out, status)
 		if status.Cluster.ServersInReach > 0 {
-			members, _ := ask(cmd, node.ListMembers, wire.None{})
+			members, _ := ask(cmd, api.ListMembers, wire.None{})
 			fmt.Fprintln(out)
 			printMembers(out, members)
 		}
 	}
 }
 
-func printStatus(out io.Writer, status node.Status) {
+func printStatus(out io.Writer, status api.Status) {
 	self, cluster := status.Node, status.Cluster
 	condition := "not ready"
 	if status.Ready {
@@ -90,8 +90,8 @@ func printStatus(out io.Writer, status node.Status) {
 	printVerdict(out, status.Findings)
 }
 
-func leftoverRows(status node.Status) (rows [][]string) {
-	describe := func(leftover node.Leftover) string {
+func leftoverRows(status api.Status) (rows [][]string) {
+	describe := func(leftover api.Leftover) string {
 		return leftover.Path + ", " + humanize.Bytes(uint64(leftover.Bytes))
 	}
 	for _, log := range status.Logs {

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/clock"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/roster"
 )
 
@@ -19,10 +19,10 @@ func tokenCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "token", Short: "Create, list and revoke the tokens that admit machines", Example: "  muster token create --print-join-command"}
 	list := reporting(&cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List tokens and shared secrets, without their secrets", Example: "  muster token list -o json",
-	}, node.ListTokens, printTokens)
+	}, api.ListTokens, printTokens)
 	show := requesting(&cobra.Command{
 		Use: "show ID", Args: cobra.ExactArgs(1), Short: "Show how far the latest machine has got with a token", Example: "  muster token show 3f9a1c07be",
-	}, node.GetArrival, printArrival, firstArgument)
+	}, api.GetArrival, printArrival, firstArgument)
 	cmd.AddCommand(tokenCreateCommand(), list, show, tokenRevokeCommand())
 	return cmd
 }
@@ -38,13 +38,13 @@ func tokenCreateCommand() *cobra.Command {
 	uses := cmd.Flags().Uint16("uses", 0, "how many machines it admits; 0 is any number (default 1 for servers, any number for agents)")
 	asCommand := cmd.Flags().Bool("print-join-command", false, "print the whole command to run on the new machine")
 	kubeadm := cmd.Flags().Bool("kubeadm", false, "print a command by which a stock kubeadm joins as a worker")
-	return requesting(cmd, node.CreateToken, func(out io.Writer, created node.NewToken) {
+	return requesting(cmd, api.CreateToken, func(out io.Writer, created api.NewToken) {
 		if *asCommand || *kubeadm {
 			fmt.Fprintln(out, created.JoinCommand)
 		} else {
 			fmt.Fprintln(out, created.Text)
 		}
-	}, func([]string) (request node.TokenRequest, err error) {
+	}, func([]string) (request api.TokenRequest, err error) {
 		if request.Role, err = roster.ParseRole(*role); err != nil {
 			return request, finding.New(finding.ConfigInvalid, "--role: %v", err)
 		}
@@ -65,7 +65,7 @@ func parseLifetime(text string) (time.Duration, error) {
 	return lifetime, nil
 }
 
-func printTokens(out io.Writer, list node.Tokens) {
+func printTokens(out io.Writer, list api.Tokens) {
 	rows := [][]string{{"ID", "ROLE", "STATE", "USES", "CREATED", "EXPIRES"}}
 	for _, token := range list.Tokens {
 		uses, expires := strconv.Itoa(token.Uses), "never"
@@ -88,7 +88,7 @@ func tokenRevokeCommand() *cobra.Command {
 	}
 	// Nothing is lost by it, so it does not ask; scripts may pass the flag all the same.
 	console.AddYesFlag(cmd)
-	return requesting(cmd, node.RevokeToken, func(out io.Writer, revoked node.Token) {
+	return requesting(cmd, api.RevokeToken, func(out io.Writer, revoked api.Token) {
 		fmt.Fprintf(out, "Token %s is revoked. Nodes that joined with it are unaffected.\n", revoked.ID)
 	}, firstArgument)
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/containers"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/payload"
 	"muster/internal/state"
 	"muster/internal/supervise"
@@ -118,7 +118,7 @@ func imagesCommand() *cobra.Command {
 func withRuntime(cmd *cobra.Command, run func(*cobra.Command, containers.Runtime, []string) error) *cobra.Command {
 	console.AddOutputFlag(cmd)
 	return withSettings(cmd, config.Local, func(cmd *cobra.Command, cfg *config.Config, args []string) error {
-		status, err := ask(cmd, node.GetStatus, wire.None{})
+		status, err := ask(cmd, api.GetStatus, wire.None{})
 		if err != nil {
 			return err
 		}

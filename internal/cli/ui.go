@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/ui"
@@ -31,7 +31,7 @@ func uiCommand() *cobra.Command {
 	kubeconfig := cmd.Flags().String("kubeconfig", "", "use this `file`, rather than this machine's server or what kubectl would use")
 	contextName := cmd.Flags().String("context", "", "use this context of the kubeconfig")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		call, via := node.LocalCaller(state.NewPaths(state.DefaultDataDir)), "this server"
+		call, via := api.LocalCaller(state.NewPaths(state.DefaultDataDir)), "this server"
 		if *kubeconfig+*contextName != "" || !runsServer(cmd) {
 			var err error
 			if call, via, err = ui.Remote(*kubeconfig, *contextName); err != nil {
@@ -55,6 +55,6 @@ func uiCommand() *cobra.Command {
 }
 
 func runsServer(cmd *cobra.Command) bool {
-	status, err := ask(cmd, node.GetStatus, wire.None{})
+	status, err := ask(cmd, api.GetStatus, wire.None{})
 	return err == nil && status.Node.Role == roster.Server
 }

@@ -8,16 +8,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/addon/volumes"
+	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/clock"
 	"muster/internal/finding"
-	"muster/internal/node"
 )
 
 func volumeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "volume", Aliases: []string{"volumes"}, Short: "Bring deleted volumes back", Example: "  muster volume deleted"}
 	deleted := &cobra.Command{Use: "deleted", Short: "List the deleted volumes that can still be had back", Example: "  muster volume deleted"}
-	cmd.AddCommand(reporting(deleted, node.ListDeletedVolumes, printDeletedVolumes), volumeUndeleteCommand(), volumeEraseCommand())
+	cmd.AddCommand(reporting(deleted, api.ListDeletedVolumes, printDeletedVolumes), volumeUndeleteCommand(), volumeEraseCommand())
 	return cmd
 }
 
@@ -44,7 +44,7 @@ func volumeUndeleteCommand() *cobra.Command {
 		Example: "  muster volume undelete shop/data\n  muster volume undelete shop/data --claim shop/old-data",
 	}
 	claim := cmd.Flags().String("claim", "", "reserve it for the claim `NAMESPACE/NAME` instead")
-	return requesting(cmd, node.UndeleteVolume, printUndeleted, func(args []string) (volumes.UndeleteRequest, error) {
+	return requesting(cmd, api.UndeleteVolume, printUndeleted, func(args []string) (volumes.UndeleteRequest, error) {
 		return volumes.UndeleteRequest{Which: args[0], Claim: *claim}, nil
 	})
 }
@@ -70,8 +70,8 @@ func volumeEraseCommand() *cobra.Command {
 	erased := func(out io.Writer, one volumes.Deleted) {
 		fmt.Fprintln(out, finding.Printable(fmt.Sprintf("✓ %s is being erased on %s", one.Volume, one.Node)))
 	}
-	return requesting(cmd, node.EraseVolume, erased, func(args []string) (string, error) {
-		one, err := ask(cmd, node.FindDeletedVolume, args[0])
+	return requesting(cmd, api.EraseVolume, erased, func(args []string) (string, error) {
+		one, err := ask(cmd, api.FindDeletedVolume, args[0])
 		if err != nil {
 			return "", err
 		}

@@ -8,7 +8,7 @@ import (
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/offline"
 	"muster/internal/state"
 )
 
@@ -33,11 +33,11 @@ func (w wiping) command(cmd *cobra.Command) *cobra.Command {
 		cmd.Flags().BoolVar(&force, "force", false, w.force)
 	}
 	return withSettings(cmd, config.Local, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
-		if err := node.CheckWipe(cmd.Context(), cfg); err != nil {
+		if err := offline.CheckWipe(cmd.Context(), cfg); err != nil {
 			return err
 		}
 		leaves := !force && w.leaves(cfg)
-		if !leaves && node.HoldsData(cfg) {
+		if !leaves && offline.HoldsData(cfg) {
 			if err := saveLastCopy(cmd, cfg, force, purge); err != nil {
 				return err
 			}
@@ -52,7 +52,7 @@ func (w wiping) command(cmd *cobra.Command) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		kept, err := node.Wipe(cmd.Context(), cfg, purge, departure)
+		kept, err := offline.Wipe(cmd.Context(), cfg, purge, departure)
 		printDeparture(cmd, departure, purge)
 		if printKept(cmd, kept); err != nil {
 			return err
@@ -82,7 +82,7 @@ func saveLastCopy(cmd *cobra.Command, cfg *config.Config, force, purge bool) err
 }
 
 func backUpFirst(cmd *cobra.Command, cfg *config.Config) error {
-	path, err := node.BackUp(cmd.Context(), cfg)
+	path, err := offline.BackUp(cmd.Context(), cfg)
 	if err == nil {
 		fmt.Fprintf(cmd.ErrOrStderr(), "The cluster is backed up in %s\nThe key to that is in %s. Both stay.\n",
 			finding.Printable(path), finding.Printable(state.NewPaths(cfg.DataDir).RecoveryKeys()))
@@ -90,11 +90,11 @@ func backUpFirst(cmd *cobra.Command, cfg *config.Config) error {
 	return err
 }
 
-func (w wiping) leave(cmd *cobra.Command, cfg *config.Config, leaves bool) (*node.Departure, error) {
+func (w wiping) leave(cmd *cobra.Command, cfg *config.Config, leaves bool) (*offline.Departure, error) {
 	if !leaves {
 		return nil, nil
 	}
-	departure, err := node.Leave(cmd.Context(), cfg)
+	departure, err := offline.Leave(cmd.Context(), cfg)
 	if err == nil {
 		fmt.Fprintln(cmd.OutOrStdout(), "This node has left the cluster.")
 	} else if refusal := finding.From(err); w.force != "" {
@@ -104,7 +104,7 @@ func (w wiping) leave(cmd *cobra.Command, cfg *config.Config, leaves bool) (*nod
 	return departure, err
 }
 
-func printDeparture(cmd *cobra.Command, departure *node.Departure, purged bool) {
+func printDeparture(cmd *cobra.Command, departure *offline.Departure, purged bool) {
 	switch {
 	case departure == nil:
 	case departure.Failure == nil:

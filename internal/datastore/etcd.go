@@ -17,7 +17,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
+	"github.com/fsnotify/fsnotify"
+
 	"muster/internal/finding"
+
 	"muster/internal/state"
 	"muster/internal/supervise"
 )
@@ -98,6 +101,30 @@ func (e Etcd) HasAppliedSnapshot() bool {
 		return len(found) > 0
 	}
 	return matches("*.snap") && !matches("*.snap.db")
+}
+
+// AwaitSnapshot returns once HasAppliedSnapshot holds.
+func (e Etcd) AwaitSnapshot(ctx context.Context) error {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return err
+	}
+	defer watcher.Close()
+	for {
+		// etcd makes each of these in turn, and its parent tells when.
+		for _, dir := range []string{e.Paths.Data, e.Paths.Etcd(), filepath.Join(e.Paths.Etcd(), "member"), filepath.Join(e.Paths.Etcd(), "member", "snap")} {
+			_ = watcher.Add(dir)
+		}
+		if e.HasAppliedSnapshot() {
+			return nil
+		}
+		select {
+		case <-watcher.Events:
+		case <-watcher.Errors:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // Process describes the child, less its InitialCluster. It is ready once it serves clients, if only as a learner.

@@ -5,25 +5,54 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	"muster/internal/latest"
 )
 
 // Board holds what is wrong now. Each source owns one slot and overwrites it on
 // every attempt, so a finding is announced when it appears and when it clears,
 // not on every retry. The zero value is ready to use.
 type Board struct {
-	// OnChange is called, with the board locked, as a finding becomes visible or
-	// stops being wrong. Set it before the first Set.
+	// OnChange is called as a finding becomes visible or stops being wrong: in order,
+	// and never under the board's lock. Set it before the first Set.
 	OnChange func(f *Finding, appeared bool)
 
+	changed   latest.Value[struct{}]
 	mu        sync.Mutex
 	slots     map[string]*Finding
 	announced map[string]*Finding
+	// untold are the changes that OnChange has yet to hear of, and telling is set while some Set is passing them on.
+	untold  []change
+	telling bool
 }
+
+type change struct {
+	finding  *Finding
+	appeared bool
+}
+
+// Changed implements latest.Signal, for the changes that OnChange hears of.
+func (b *Board) Changed() <-chan struct{} { return b.changed.Changed() }
 
 // Set records the outcome of a source's latest attempt; nil clears its slot.
 func (b *Board) Set(source string, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.record(source, err)
+	if b.telling {
+		return
+	}
+	for b.telling = true; len(b.untold) > 0; {
+		next := b.untold[0]
+		b.untold = b.untold[1:]
+		b.mu.Unlock()
+		b.OnChange(next.finding, next.appeared)
+		b.mu.Lock()
+	}
+	b.telling = false
+}
+
+func (b *Board) record(source string, err error) {
 	if b.slots == nil {
 		b.slots, b.announced = map[string]*Finding{}, map[string]*Finding{}
 	}
@@ -47,8 +76,9 @@ func (b *Board) Set(source string, err error) {
 
 func (b *Board) notify(f *Finding, appeared bool) {
 	if b.OnChange != nil {
-		b.OnChange(f, appeared)
+		b.untold = append(b.untold, change{f, appeared})
 	}
+	b.changed.Set(struct{}{})
 }
 
 // Current returns the visible findings, worst first.

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"sync"
 
+	"muster/internal/api"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/roster"
 )
 
@@ -155,7 +155,7 @@ func (r *run) install(ctx context.Context, m *machine, action Action, server *ma
 	in := m.installation()
 	in.Patience, in.RollBack = r.Patience, m.Healthy || m.Unfinished
 	if action == Join {
-		var token node.NewToken
+		var token api.NewToken
 		if err := server.ask(ctx, &token, "token", "create", "--role", string(m.Role), "--uses", "1", "--ttl", "1h"); err != nil {
 			return err
 		}
@@ -184,7 +184,7 @@ func (r *run) install(ctx context.Context, m *machine, action Action, server *ma
 	r.say(m, "ready")
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.warnings = append(r.warnings, node.ObservedBy(m.label(), last.Findings)...)
+	r.warnings = append(r.warnings, api.ObservedBy(m.label(), last.Findings)...)
 	return nil
 }
 
@@ -206,7 +206,7 @@ func (m *machine) ask(ctx context.Context, reply any, args ...string) error {
 
 // remove has the member uninstall itself, so that it leaves no keys behind. If it cannot be
 // reached, or another machine has its address, a server takes it off the roster.
-func (r *run) remove(ctx context.Context, member node.Member, number int) error {
+func (r *run) remove(ctx context.Context, member api.Member, number int) error {
 	server := r.server(nil)
 	gone := &machine{Host: Host{Address: member.Name}}
 	if len(member.Addresses) > 0 {
@@ -214,7 +214,7 @@ func (r *run) remove(ctx context.Context, member node.Member, number int) error 
 		defer gone.shell.close()
 		_ = gone.look(ctx, nil)
 	}
-	var status node.Status
+	var status api.Status
 	if gone.installed != "" {
 		_ = gone.ask(ctx, &status, "status")
 	}

@@ -18,7 +18,7 @@ import (
 	"muster/internal/clock"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/offline"
 	"muster/internal/roster"
 	"muster/internal/service"
 	"muster/internal/token"
@@ -275,7 +275,7 @@ func (r *reader) host(n ast.Node, login Login, shared config.Section) Host {
 		}
 		own["node-name"] = []string{name}
 	}
-	settings, err := config.Overlay(node.ScopeOf(host.Role), shared, r.section(fields["settings"]))
+	settings, err := config.Overlay(offline.ScopeOf(host.Role), shared, r.section(fields["settings"]))
 	r.problems = append(r.problems, finding.All(err)...)
 	if given, _ := token.Parse(strings.Join(settings["token"], "")); given.Generated != nil {
 		r.refuse(n, "remove it: apply makes the tokens that it needs", "this host's settings hold a generated token")

@@ -3,8 +3,8 @@ package fleet
 import (
 	"slices"
 
+	"muster/internal/api"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/roster"
 	"muster/internal/version"
 )
@@ -37,7 +37,7 @@ type plan struct {
 	actions map[*machine]Action
 	// waves follow one another. The machines of one are worked on at once.
 	waves    [][]*machine
-	unlisted []node.Member
+	unlisted []api.Member
 }
 
 func (m *machine) action() Action {
@@ -59,7 +59,7 @@ func makePlan(machines []*machine, batch int) (plan, error) {
 	p := plan{actions: map[*machine]Action{}}
 	members := only(machines, (*machine).joined)
 	if i := slices.IndexFunc(members, func(m *machine) bool { return len(m.Members) > 0 }); i >= 0 {
-		p.unlisted = slices.DeleteFunc(slices.Clone(members[i].Members), func(member node.Member) bool {
+		p.unlisted = slices.DeleteFunc(slices.Clone(members[i].Members), func(member api.Member) bool {
 			// kubeadm's nodes cannot be listed, and a reinstalled machine takes its name back.
 			return member.Kubeadm || slices.ContainsFunc(machines, func(m *machine) bool { return m.Self.Name == member.Name })
 		})
@@ -117,13 +117,13 @@ func checkIdentities(machines []*machine) (problems []*finding.Finding) {
 }
 
 // checkSkew wants every node to fit the servers at each moment of the upgrade, which begins with those.
-func checkSkew(members []*machine, unlisted []node.Member) (problems []*finding.Finding) {
+func checkSkew(members []*machine, unlisted []api.Member) (problems []*finding.Finding) {
 	if len(members) == 0 {
 		return nil
 	}
 	next := members[0].Offered.Kubernetes
 	for _, m := range members {
-		unlisted = append(slices.Clip(unlisted), node.Member{Name: m.Self.Name, Role: m.Role, Kubernetes: m.Self.Kubernetes})
+		unlisted = append(slices.Clip(unlisted), api.Member{Name: m.Self.Name, Role: m.Role, Kubernetes: m.Self.Kubernetes})
 	}
 	for _, member := range unlisted {
 		if skewed := version.Upgrade(member.Name, member.Role == roster.Server, member.Kubernetes, next); skewed != nil {

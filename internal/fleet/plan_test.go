@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/api"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/roster"
 	"muster/internal/testkit"
 )
@@ -68,6 +68,6 @@ func TestPlans(t *testing.T) {
 
 func TestOnlyMembersThatTheFileCouldListArePruned(t *testing.T) {
 	machines := fleetOf("s1 a1:new")
-	machines[0].Members = []node.Member{{Name: "s1"}, {Name: "a1"}, {Name: "stock", Kubeadm: true}, {Name: "gone", Role: roster.Agent, Kubernetes: "v1.37.2"}}
+	machines[0].Members = []api.Member{{Name: "s1"}, {Name: "a1"}, {Name: "stock", Kubeadm: true}, {Name: "gone", Role: roster.Agent, Kubernetes: "v1.37.2"}}
 	testkit.Equal(t, testkit.Must(makePlan(machines, 1)).unlisted, machines[0].Members[3:])
 }

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/api"
 	"muster/internal/finding"
 	"muster/internal/latest"
-	"muster/internal/node"
 	"muster/internal/roster"
 )
 
@@ -17,9 +17,9 @@ const votePatience = 15 * time.Second
 // awaitSpareVote returns nil once the cluster can do without the machine's etcd for the time of a restart.
 func (r *run) awaitSpareVote(ctx context.Context, m *machine) error {
 	for began := time.Now(); ; {
-		var lists []node.Members
+		var lists []api.Members
 		for _, server := range only(r.machines, func(m *machine) bool { return m.Healthy && m.Role == roster.Server }) {
-			var list node.Members
+			var list api.Members
 			if err := server.ask(ctx, &list, "node", "list"); err != nil {
 				return err
 			}
@@ -34,7 +34,7 @@ func (r *run) awaitSpareVote(ctx context.Context, m *machine) error {
 
 // checkRestart refuses to restart a voter if that stops the cluster because another is down. A voter
 // counts only if no server's list says otherwise. With fewer than three, a pause cannot be helped.
-func checkRestart(name string, lists []node.Members) error {
+func checkRestart(name string, lists []api.Members) error {
 	var peers []roster.Peer
 	down := map[string]bool{}
 	for _, list := range lists {

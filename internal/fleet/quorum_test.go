@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/api"
 	"muster/internal/finding"
-	"muster/internal/node"
 )
 
 func TestNoServerRestartsAtTheCostOfTheQuorum(t *testing.T) {
@@ -22,12 +22,12 @@ func TestNoServerRestartsAtTheCostOfTheQuorum(t *testing.T) {
 		"a b c d e:broken":         false,
 		"a b c d:offline e:broken": true,
 	} {
-		var lists []node.Members
+		var lists []api.Members
 		for view := range strings.SplitSeq(views, "|") {
-			var list node.Members
+			var list api.Members
 			for word := range strings.FieldsSeq(view) {
 				name, trait, _ := strings.Cut(word, ":")
-				list.Members = append(list.Members, node.Member{Name: name, Voter: name != "agent", Online: trait != "offline", EtcdDown: trait == "broken"})
+				list.Members = append(list.Members, api.Member{Name: name, Voter: name != "agent", Online: trait != "offline", EtcdDown: trait == "broken"})
 			}
 			lists = append(lists, list)
 		}

@@ -15,10 +15,11 @@ import (
 	"time"
 
 	"muster/internal/address"
+	"muster/internal/api"
 	"muster/internal/config"
 	"muster/internal/dial"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/offline"
 	"muster/internal/service"
 	"muster/internal/state"
 	"muster/internal/version"
@@ -52,12 +53,12 @@ type message struct {
 
 // survey is a host as it stands.
 type survey struct {
-	Self node.Outline
+	Self offline.Outline
 	// Offered is the version of the binary that answers.
 	Offered                             version.Versions
 	SettingsDiffer, Unfinished, Healthy bool
 	// Members is the roster, if this is a server that has it.
-	Members []node.Member
+	Members []api.Member
 }
 
 // ServeStep performs one request from in, and reports to out.
@@ -105,9 +106,9 @@ func surveyHost(ctx context.Context, in service.Installation) (*survey, error) {
 		return nil, err
 	}
 	paths := state.NewPaths(state.DefaultDataDir)
-	status, notRunning := node.GetStatus.Call(ctx, paths, wire.None{})
+	status, notRunning := api.GetStatus.Call(ctx, paths, wire.None{})
 	if found.Healthy = notRunning == nil && service.Healthy(status); found.Healthy {
-		list, _ := node.ListMembers.Call(ctx, paths, wire.None{})
+		list, _ := api.ListMembers.Call(ctx, paths, wire.None{})
 		found.Members = list.Members
 	}
 	return found, nil

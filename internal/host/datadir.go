@@ -91,3 +91,13 @@ func nearestExisting(dir string) string {
 func isBelow(path, dir string) bool {
 	return path != dir && strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }
+
+// DiskFull returns that finding if the data directory has no room left.
+func DiskFull(dataDir string) error {
+	for _, f := range finding.Errors(Check(Needs{DataDir: dataDir})) {
+		if f.Code == finding.DiskFull {
+			return f
+		}
+	}
+	return nil
+}

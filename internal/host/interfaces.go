@@ -132,3 +132,12 @@ func usablePrefixes(addresses []netlink.Addr, link int) []netip.Prefix {
 func isOwnLink(name string) bool {
 	return name == "muster0" || strings.HasPrefix(name, "flannel.") || strings.HasPrefix(name, "flannel-v6.") || strings.HasPrefix(name, "flannel-wg")
 }
+
+// InterfaceNames are those of Interfaces.
+func InterfaceNames() (names []string) {
+	interfaces, _ := Interfaces()
+	for _, candidate := range interfaces {
+		names = append(names, candidate.Name)
+	}
+	return names
+}

@@ -63,11 +63,11 @@ func TestRouteLastsWhileTheAPIIsReady(t *testing.T) {
 	cluster, keeper := joined(t)
 	attach(t, keeper)
 	testkit.Equal(t, len(keeper.Routes.Get()), 0)
-	cluster.APIReady.Set(true)
+	cluster.API.Set(true)
 	route := testkit.Await(t, &keeper.Routes, func(routes []link.Route) bool { return len(routes) == 1 })[0]
 	testkit.Equal(t, route.Endpoint, cluster.Endpoint)
 	testkit.OK(t, route.Alive.Err())
-	cluster.APIReady.Set(false)
+	cluster.API.Set(false)
 	testkit.Receive(t, route.Alive.Done())
 }
 

@@ -112,6 +112,13 @@ func (r *Attempts) Note(attempt Attempt, refusal error) {
 }
 
 func (r *Attempts) record(attempt Attempt, authenticated bool) {
+	if r.add(attempt, authenticated) && authenticated && r.OnNew != nil {
+		r.OnNew(attempt)
+	}
+}
+
+// add reports whether the attempt is more than a repeat.
+func (r *Attempts) add(attempt Attempt, authenticated bool) (isNew bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.count(attempt)
@@ -122,14 +129,15 @@ func (r *Attempts) record(attempt Attempt, authenticated bool) {
 	if i := slices.IndexFunc(*list, attempt.repeats); i >= 0 && attempt.Outcome != Joined {
 		attempt.First, attempt.Count = (*list)[i].First, (*list)[i].Count+1
 		*list = slices.Delete(*list, i, i+1)
-	} else if authenticated && r.OnNew != nil {
-		r.OnNew(attempt)
+	} else {
+		isNew = true
 	}
 	if len(*list) == MaxAttempts {
 		victim := busiestSource(*list)
 		*list = slices.Delete(*list, victim, victim+1)
 	}
 	*list = append(*list, attempt)
+	return isNew
 }
 
 // busiestSource returns the index of the oldest entry of the source that has the most.

@@ -342,3 +342,31 @@ func (k *Keeper) publishTrouble() {
 	k.Trouble.Set(cmp.Or(k.removed, trouble))
 	k.Missing.Set(missing)
 }
+
+// Servers returns the sessions with servers, the preferred one first.
+func (k *Keeper) Servers() []wire.Caller { return k.callers("") }
+
+// OtherServers is Servers, less this node itself.
+func (k *Keeper) OtherServers() []wire.Caller { return k.callers(k.self()) }
+
+func (k *Keeper) callers(except string) (callers []wire.Caller) {
+	for _, current := range k.Links.Get() {
+		if current.ServerID != except {
+			callers = append(callers, current.Session)
+		}
+	}
+	return callers
+}
+
+// ServersByName is Servers, for a caller that reports on each.
+func (k *Keeper) ServersByName() map[string]wire.Caller {
+	callers := map[string]wire.Caller{}
+	for _, current := range k.Links.Get() {
+		server, _ := k.View.Get().Peer(current.ServerID)
+		callers[cmp.Or(server.Name, current.ServerID)] = current.Session
+	}
+	return callers
+}
+
+// Balancer passes API connections to the servers whose API is ready.
+func (k *Keeper) Balancer() link.Balancer { return link.Balancer{Dial: k.Dial, Routes: &k.Routes} }

@@ -37,6 +37,14 @@ func (m *Mesh) Current() map[string]*link.Session {
 	return current
 }
 
+// Callers is Current, for a request that is put to all.
+func (m *Mesh) Callers() (callers []wire.Caller) {
+	for _, session := range m.Current() {
+		callers = append(callers, session)
+	}
+	return callers
+}
+
 // Reaches reports whether there is a session with the server, or it is this one.
 func (m *Mesh) Reaches(serverID string) bool {
 	return m.Sessions.Get()[serverID] != nil || serverID == m.Keeper.self()

@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/clock"
 	"muster/internal/finding"
+	"muster/internal/host"
 	"muster/internal/latest"
 	"muster/internal/link"
 )
@@ -53,6 +54,16 @@ type presence struct {
 	// rivals are the keys and instances that were seen while this member answered.
 	rivals   []string
 	findings []*finding.Finding
+	vitals   *Vitals
+}
+
+// Vitals is what a node tells the servers about itself with each report.
+type Vitals struct {
+	// Ready is set once the node has started.
+	Ready bool `json:"ready"`
+	// CertificateEnd is that of the first of its certificates to end.
+	CertificateEnd time.Time `json:"certificateEnd,omitzero"`
+	host.Usage
 }
 
 // attachment is one connection. Its session is nil while it is being set up.
@@ -158,6 +169,18 @@ func (p *Presence) SetFindings(id string, findings []*finding.Finding) {
 	same := func(a, b *finding.Finding) bool { return a.Code == b.Code && a.Summary == b.Summary }
 	if !slices.EqualFunc(p.Findings(id), findings, same) {
 		p.edit(id, func(member *presence) { member.findings = findings })
+	}
+}
+
+// Vitals returns nil for a member that is not attached to this server, or is too old to report any.
+func (p *Presence) Vitals(id string) *Vitals { return p.read(id).vitals }
+
+// SetVitals is for a member that is attached. They differ in every report, so it wakes nobody.
+func (p *Presence) SetVitals(id string, vitals *Vitals) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if member := p.members[id]; member != nil && member.current != nil {
+		member.vitals = vitals
 	}
 }
 
@@ -288,7 +311,7 @@ func (p *Presence) establish(id string, claimed *attachment, session *link.Sessi
 func (p *Presence) release(id string, leaving *attachment) {
 	p.edit(id, func(member *presence) {
 		if member.current == leaving {
-			member.current, member.lastSeen, member.findings = nil, time.Now(), nil
+			member.current, member.lastSeen, member.findings, member.vitals = nil, time.Now(), nil, nil
 		}
 	})
 	leaving.close()

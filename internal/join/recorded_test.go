@@ -125,7 +125,7 @@ func TestServerAcceptsRecordedNode(t *testing.T) {
 	replay("v1-attach", func(index int) {
 		switch index {
 		case afterFirstUpdate:
-			cluster.APIReady.Set(true)
+			cluster.API.Set(true)
 		case afterSecondUpdate:
 			remove(t, cluster, "pi-5")
 		}

@@ -30,7 +30,7 @@ type Server struct {
 	Presence    *Presence
 	Attempts    *Attempts
 	Mesh        *Mesh
-	APIReady    *latest.Value[bool]
+	APIReady    latest.View[bool]
 	// Standing, if set, says how this server stands now.
 	Standing func() Standing
 	// Stragglers collects the nodes that joined after the backup that the cluster was restored from.

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"muster/internal/address"
+	"muster/internal/latest"
 )
 
 const (
@@ -109,4 +110,14 @@ func (c *Client) NodeReady(ctx context.Context, name string) bool {
 		}
 	}
 	return false
+}
+
+// AwaitNode returns once the named Node is Ready. With networkLater, it may also say that it has no CNI.
+func (c *Client) AwaitNode(ctx context.Context, name string, networkLater bool) error {
+	for latest.Sleep(ctx, 100*time.Millisecond) {
+		if networkLater && c.NodeAwaitsNetwork(ctx, name) || c.NodeReady(ctx, name) {
+			return nil
+		}
+	}
+	return ctx.Err()
 }

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
 	"time"
 
 	"muster/internal/finding"
+	"muster/internal/link"
 	"muster/internal/pki"
 	"muster/internal/roster"
 	"muster/internal/state"
@@ -128,3 +130,6 @@ func KubeletVersion(ctx context.Context, path string) (string, error) {
 	}
 	return version, nil
 }
+
+// KubeletAddress is where a node reaches its own kubelet.
+var KubeletAddress = netip.AddrPortFrom(link.Localhost, KubeletPort)

@@ -63,3 +63,30 @@ func (v *Value[T]) Await(ctx context.Context, ok func(T) bool) (T, error) {
 
 // True is Await's condition for a Value[bool].
 func True(value bool) bool { return value }
+
+// Signal is anything whose changes can wake a loop.
+type Signal interface{ Changed() <-chan struct{} }
+
+// View is a Value as its readers get it. A Value has one writer.
+type View[T any] interface {
+	Signal
+	Get() T
+	Await(ctx context.Context, ok func(T) bool) (T, error)
+}
+
+// Change is Set, unless the value is that already.
+func Change[T comparable](v *Value[T], value T) {
+	if v.Get() != value {
+		v.Set(value)
+	}
+}
+
+// Until returns a context that ends once the value satisfies ends.
+func Until[T any](ctx context.Context, v View[T], ends func(T) bool) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		_, _ = v.Await(ctx, ends)
+		cancel()
+	}()
+	return ctx, cancel
+}

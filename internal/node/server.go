@@ -1,262 +1,184 @@
 package node
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
-	"errors"
-	"fmt"
-	"net"
-	"slices"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"muster/internal/address"
+	"muster/internal/admin"
+	"muster/internal/backup"
+	"muster/internal/controller"
+	"muster/internal/controlplane"
 	"muster/internal/datastore"
+	"muster/internal/identity"
 	"muster/internal/join"
+	"muster/internal/keys"
 	"muster/internal/kube"
 	"muster/internal/latest"
 	"muster/internal/link"
-	"muster/internal/payload"
-	"muster/internal/pki"
+	"muster/internal/logbook"
+	"muster/internal/plan"
+	"muster/internal/protocol"
+	"muster/internal/quorum"
 	"muster/internal/roster"
 	"muster/internal/supervise"
 	"muster/internal/version"
 	"muster/internal/wire"
 )
 
-// server is the half of a node that only servers have.
+// server is the parts that only servers have.
 type server struct {
-	*member
-	etcd       datastore.Etcd
-	etcdClient *datastore.Client
-	roster     *roster.Store
-	presence   *join.Presence
-	attempts   *join.Attempts
-	stragglers join.Stragglers
-	// vitals has the last that each member reported, by its ID.
-	vitals   sync.Map
-	mesh     *join.Mesh
-	handover *link.Handover
+	run      *run
+	machine  *machine
+	children *supervise.Group
+	etcd     *datastore.Client
 	// api is this server's own, and anyAPI whichever the balancer picks.
-	api, anyAPI  *kube.Client
-	controlPlane *supervise.Group
+	api, anyAPI *kube.Client
+	mesh        *join.Mesh
 
-	keyring latest.Value[pki.Keyring]
-	signing latest.Value[*signing]
-	// preparedKeys is the newest state of the keys that this server has certificates for,
-	// and controlPlaneKeys the serial of the newest that its control plane runs with.
-	preparedKeys     latest.Value[*roster.Keys]
-	controlPlaneKeys latest.Value[int]
+	seat    *quorum.Seat
+	sockets *quorum.Sockets
+	votes   *quorum.Votes
+	steward *quorum.Steward
 
-	writingKubeconfig sync.Mutex
-	adminKubeconfig   []byte
+	ring       *keys.Ring
+	door       *controlplane.Door
+	registrar  *controlplane.Registrar
+	arguments  *controlplane.Arguments
+	health     *controlplane.Health
+	components *controlplane.Components
+	programs   kube.ControlPlane
 
-	// gated is the newest roster that the API server's gate has been told of.
-	gated    latest.Value[*roster.State]
-	apiReady latest.Value[bool]
-	// leader is the ID of the member that leads etcd, or empty if this server sees none.
-	leader latest.Value[string]
-	term   atomic.Uint64
-	// conditions holds how the etcd of each voter in reach is doing. examining guards changes to it.
-	conditions  latest.Value[datastore.Conditions]
-	examining   sync.Mutex
-	etcdStarted atomic.Bool
-	// voting is set once this server has a vote in etcd.
-	voting latest.Value[bool]
-	// running is set once the whole control plane has started.
+	disk        *backup.Disk
+	backups     *backup.Server
+	controllers *controller.Controllers
+	admin       *admin.Server
+
+	// running is set once all of it has started.
 	running latest.Value[bool]
-	// manifestsChanged is set whenever the manifests folder of this server, or of one that says so, has changed.
-	manifestsChanged latest.Value[wire.None]
 }
 
-// newServer opens what a server needs for the whole run. All of it lasts until plumbing ends.
-func (n *node) newServer(plumbing context.Context, m *member) (*server, error) {
-	s := &server{
-		member: m, presence: join.NewPresence(), controlPlane: n.newGroup(), attempts: &join.Attempts{OnNew: n.logAttempt},
-		etcd: datastore.Etcd{Paths: n.paths, MemberID: m.self.ID, Generation: m.remembered().Cluster.Generation.ID, ExtraArgs: n.config.EtcdArgs},
-	}
-	s.controlPlaneKeys.Set(noSerial)
-	s.mesh = &join.Mesh{Keeper: m.keeper, Requests: s.peerRequests()}
-	s.presence.Reaches, s.presence.Elsewhere = s.mesh.Reaches, s.seenElsewhere
-	s.presence.EtcdWorks, s.presence.Recount = s.works, s.recount
-	var err error
-	if s.etcdClient, err = s.etcd.Connect(); err != nil {
+// newServer opens what a server needs until plumbing ends, and starts no part.
+func (r *run) newServer(plumbing context.Context, p *plan.Plan, m *machine) (_ *server, err error) {
+	s := &server{run: r, machine: m, children: r.newChildren(m.node), mesh: &join.Mesh{Keeper: m.keeper, Requests: wire.Router{}}}
+	etcd := datastore.Etcd{Paths: m.node.Paths, MemberID: m.node.Self.ID, Generation: m.record.Get().Cluster.Generation.ID, ExtraArgs: m.node.Config.EtcdArgs}
+	if s.etcd, err = etcd.Connect(); err != nil {
 		return nil, err
 	}
-	context.AfterFunc(plumbing, s.etcdClient.Close)
-	s.roster = roster.NewStore(s.etcdClient)
-	if s.handover, err = link.NewHandover(); err != nil {
-		return nil, err
-	}
-	context.AfterFunc(plumbing, s.handover.Close)
-	if s.api, err = m.cache.SupervisorClient(address.FromAddrPort(s.handover.Loopback)); err != nil {
-		return nil, err
-	}
-	if s.anyAPI, err = m.cache.SupervisorClient(kube.Balancer); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(s.etcd.MakeSocketDir(), s.serveEgress(plumbing), s.serveRemote(plumbing)); err != nil {
-		return nil, err
-	}
-	n.server.Set(s)
-	return s, nil
-}
-
-func (n *node) logAttempt(attempt join.Attempt) {
-	switch {
-	case attempt.Outcome == join.Joined:
-		n.log.Info(fmt.Sprintf("%s has joined as %s, from %s", attempt.Name, attempt.Role.WithArticle(), attempt.Origin()))
-	case attempt.Finding != nil && !attempt.DryRun:
-		n.log.Info(fmt.Sprintf("refused %q at %s (%s)", attempt.Name, attempt.Origin(), attempt.Finding.Code))
-	}
-}
-
-func (s *server) openDoor(ctx context.Context) error {
-	config := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.signing.Get().door, nil }}
-	listener, err := link.ListenEarly(ctx, s.plan.doorAddress())
+	context.AfterFunc(plumbing, s.etcd.Close)
+	handover, err := link.NewHandover()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	joins := &join.Server{
-		Name: s.self.Name, Cluster: s.remembered().Cluster, Kubernetes: version.Kubernetes, Authorities: s.authorities(),
-		Roster: s.roster, Presence: s.presence, Attempts: s.attempts, Mesh: s.mesh, APIReady: &s.apiReady, Requests: s.memberRequests,
-		Heir: heir{s}, Stragglers: &s.stragglers, Standing: s.standing,
+	context.AfterFunc(plumbing, handover.Close)
+	var ownErr, anyErr error
+	s.api, ownErr = m.cache.SupervisorClient(address.FromAddrPort(handover.Loopback))
+	s.anyAPI, anyErr = m.cache.SupervisorClient(kube.Balancer)
+	secrets, err := p.SharedSecrets()
+	if err = cmp.Or(ownErr, anyErr, err, etcd.MakeSocketDir()); err != nil {
+		return nil, err
 	}
-	door := &link.Door{TLS: config, Muster: joins.Serve, Detour: s.detour, API: func(ctx context.Context, conn *net.TCPConn) error {
-		if _, err := s.apiReady.Await(ctx, latest.True); err != nil {
-			return err
-		}
-		return s.handover.Pass(ctx, conn)
-	}}
-	s.tasks.Go(func() { door.Serve(ctx, listener) })
-	s.answerOnLAN(ctx)
-	return nil
+	store, reach := roster.NewStore(s.etcd), &protocol.Reach{Presence: join.NewPresence(), Mesh: s.mesh}
+	s.wireQuorum(etcd, store, reach)
+	s.wireControlPlane(store, reach, handover, secrets)
+	s.wireOperations(store, reach)
+	s.addToMachine(store)
+	egress := &controlplane.Egress{Node: m.node, Roster: store, Presence: reach.Presence, Reach: reach}
+	return s, r.listen(plumbing, egress.Listen, func(ctx context.Context) (func(context.Context), error) { return admin.ListenForAPI(ctx, m.node.Paths) })
 }
 
-// detour sends this server's clients to another's API while its own is not fit for use.
-func (s *server) detour() func(context.Context, net.Conn) {
-	if s.apiReady.Get() {
-		return nil
+func (s *server) wireQuorum(etcd datastore.Etcd, store *roster.Store, reach *protocol.Reach) {
+	env, node, record, keeper, presence := s.run.env, s.machine.node, s.machine.record, s.machine.keeper, reach.Presence
+	s.steward = &quorum.Steward{Env: env, Node: node, Roster: store, Client: s.etcd, Presence: presence}
+	s.sockets = &quorum.Sockets{Env: env, Node: node, View: &keeper.View, Mesh: s.mesh, Etcd: etcd, Lead: s.steward.Lead()}
+	s.votes = &quorum.Votes{
+		Env: env, Node: node, Record: record, View: &keeper.View, Lead: s.steward.Lead(), Reaches: s.mesh.Reaches, Sessions: &s.mesh.Sessions, Probe: s.sockets.Examine,
 	}
-	others := slices.DeleteFunc(slices.Clone(s.keeper.Routes.Get()), func(route link.Route) bool { return route.ServerID == s.self.ID })
-	if len(others) == 0 {
-		return nil
-	}
-	return func(ctx context.Context, client net.Conn) { s.balancer().Forward(ctx, client, others) }
+	s.seat = &quorum.Seat{Env: env, Node: node, Record: record, View: &keeper.View, Etcd: etcd, Others: keeper.OtherServers, Links: &keeper.Links, Mesh: &s.mesh.Sessions}
+	s.steward.Votes = s.votes
+	presence.Reaches, presence.Elsewhere, presence.EtcdWorks, presence.Recount = s.mesh.Reaches, reach.SeenElsewhere, s.votes.Works, s.votes.Recount
+	reach.Handle(s.mesh.Requests)
+	s.sockets.Handle(s.mesh.Requests)
 }
 
-// start brings the control plane up in order, and returns once it is running or ctx has ended.
-func (s *server) start(ctx, plumbing context.Context) error {
-	if err := s.loadKeyring(ctx); err != nil {
-		return err
+func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, handover *link.Handover, secrets map[string]string) {
+	m, env, node, keeper := s.machine, s.run.env, s.machine.node, s.machine.keeper
+	s.ring = &keys.Ring{Env: env, Node: node, Record: m.record, Cache: m.cache, Keeper: keeper, Roster: store, Trust: m.trust, Others: keeper.OtherServers}
+	s.registrar = &controlplane.Registrar{
+		Env: env, Node: node, Record: m.record, Roster: store, Presence: reach.Presence, Secrets: secrets, Watch: s.etcd.Watch,
+		Votes: []latest.Signal{&s.mesh.Sessions, s.votes.Conditions()}, Signing: s.ring.Signing(),
 	}
-	if err := s.openDoor(plumbing); err != nil {
-		return err
+	s.arguments = &controlplane.Arguments{Env: env, Node: node, Record: m.record, View: &keeper.View, Others: keeper.OtherServers, Links: &keeper.Links}
+	s.health = &controlplane.Health{Env: env, Node: node, View: &keeper.View, Lead: s.steward.Lead(), Answers: s.api.Ready}
+	s.programs = kube.ControlPlane{
+		Cache: m.cache, Self: node.Self, Settings: node.Settings,
+		APIServerArgs: node.Config.APIServerArgs, ManagerArgs: node.Config.ControllerManagerArgs, SchedulerArgs: node.Config.SchedulerArgs,
 	}
-	s.tasks.Go(func() { s.mesh.Run(plumbing) })
-	if err := s.inheritArguments(ctx); err != nil || ctx.Err() != nil {
-		return err
+	s.components = &controlplane.Components{Env: env, Ring: s.ring, Health: s.health, WriteKeys: s.programs.WriteKeys, InTurn: s.etcd.InTurn}
+	s.disk = &backup.Disk{Env: env, Config: node.Config, Paths: node.Paths, Record: m.record, Program: m.programs.Datastore}
+	s.backups = &backup.Server{
+		Env: env, Config: node.Config, Paths: node.Paths, Roster: store, Lead: s.steward.Lead(), Self: node.Self, Cluster: m.record.Get().Cluster,
+		Snapshot: s.etcd.Snapshot, Keyring: s.ring.With, Others: &s.mesh.Sessions,
+		OthersKeys: func(ctx context.Context) []string {
+			return protocol.RecoveryKeys.AskAll(ctx, s.mesh.Callers(), wire.None{})
+		},
 	}
-	s.repair(ctx, "quorum", healthInterval, s.checkQuorum, &s.conditions, &s.mesh.Sessions, &s.keeper.View, &s.leader)
-	programs, err := s.programs.datastore()
-	if err != nil {
-		return err
+	usher := &quorum.Usher{Node: node, Roster: store, Client: s.etcd, Reaches: s.mesh.Reaches}
+	s.door = &controlplane.Door{
+		Env: env, Node: node, Record: m.record, Keeper: keeper, Roster: store, Presence: reach.Presence, Reach: reach, Ring: s.ring,
+		Registrar: s.registrar, Handover: handover, APIReady: s.health.Ready(),
+		Joins: &join.Server{
+			Name: node.Self.Name, Cluster: m.record.Get().Cluster, Kubernetes: version.Kubernetes, Roster: store, Presence: reach.Presence, Mesh: s.mesh,
+			Attempts: &join.Attempts{OnNew: func(attempt join.Attempt) { logbook.Attempt(env.Log, attempt) }}, Stragglers: &join.Stragglers{},
+			APIReady: s.health.Ready(), Standing: s.votes.Standing, Heir: s.backups,
+		},
+		ForServers: func(requests wire.Router, id string) {
+			usher.Handle(requests, id)
+			s.arguments.Handle(requests)
+		},
 	}
-	if err := s.backUpBeforeUpgrade(ctx, programs.Path(payload.Datastore)); err != nil || ctx.Err() != nil {
-		return err
-	}
-	// The API server gives up on an etcd that has no quorum or is a learner, so it waits for a write to pass.
-	if err := s.awaitEtcd(ctx, plumbing, programs.Path(payload.Datastore)); err != nil || ctx.Err() != nil {
-		return err
-	}
-	if err := s.openRoster(ctx); err != nil {
-		return err
-	}
-	s.progress("etcd is up")
-	const otherWrites = "other servers' writes"
-	s.repair(ctx, otherWrites, firstRepairRetry, s.lasting(otherWrites, func(ctx context.Context) error {
-		return passing(s.etcdClient.Watch(ctx, func() { _ = s.update(ctx, func(*roster.State) error { return nil }) }))
-	}))
-	s.repair(ctx, "etcd's members", stewardInterval, (&steward{server: s}).step, &s.roster.Latest, &s.mesh.Sessions, &s.conditions)
-	if !s.self.NoEtcd {
-		s.repair(ctx, "etcd's upkeep", upkeepInterval, (&upkeep{server: s}).step)
-	}
-	s.keepFloating(ctx)
-	s.repair(ctx, "gate", time.Minute, s.writeGate, &s.roster.Latest, &s.mesh.Sessions, &s.conditions)
-	s.repair(ctx, "roster", checkInterval, s.sweep)
-	s.repair(ctx, "departed", time.Hour, s.saveDeparted, &s.roster.Latest)
-	s.repair(ctx, "keys", checkInterval, s.watchKeys, &s.roster.Latest, &s.keys)
-	s.repair(ctx, "server certificates", checkInterval, s.prepareKeys, &s.roster.Latest, &s.keys, &s.keeper.Links)
-	if _, err := s.preparedKeys.Await(ctx, func(keys *roster.Keys) bool { return keys != nil }); err != nil || s.awaitRoster(ctx) != nil {
-		return nil
-	}
-	s.keeper.Own.Set(s.ownDoor())
-
-	if err := s.startControlPlane(ctx); err != nil || ctx.Err() != nil {
-		return err
-	}
-	s.repair(ctx, "rotation", time.Hour, (&rotator{server: s}).run, &s.roster.Latest, &s.leader)
-	s.reconcile(ctx)
-	if err := s.keepBackups(ctx); err != nil {
-		return err
-	}
-	s.repair(ctx, "arguments", time.Hour, s.compareArguments, &s.keeper.Links)
-	s.repair(ctx, "proven build", time.Hour, s.noteProven, &s.ready, &s.findingsChanged)
-	if err := untilQuorum(ctx, s.writeAdminKubeconfig); err != nil {
-		return err
-	}
-	s.repair(ctx, "kubeconfig", time.Minute, s.writeAdminKubeconfig, &s.signing, &s.roster.Latest)
-	s.running.Set(true)
-	return nil
+	protocol.Gated.Handle(s.mesh.Requests, s.registrar.AwaitGate)
 }
 
-// startControlPlane returns once the API is up, or ctx has ended.
-func (s *server) startControlPlane(ctx context.Context) error {
-	if s.self.NoAPI {
-		s.repair(ctx, "control plane's keys", time.Hour, func(context.Context) error {
-			if wanted := s.layout(); wanted.keyring.Has(wanted.keys.Accepted()) {
-				s.controlPlaneKeys.Set(wanted.keys.Serial)
-			}
-			return nil
-		}, &s.preparedKeys)
-		return nil
+func (s *server) wireOperations(store *roster.Store, reach *protocol.Reach) {
+	m, env, node, lead, presence, joins := s.machine, s.run.env, s.machine.node, s.steward.Lead(), reach.Presence, s.door.Joins
+	s.controllers = &controller.Controllers{
+		Env: env, Node: node, Roster: store, Lead: lead, Presence: presence, Attempts: joins.Attempts, Trust: m.trust, Cache: m.cache, Ready: &s.run.ready,
+		Client: s.anyAPI, Routes: &m.keeper.Routes, Manifests: &controller.Manifests{Env: env, Node: node, Mesh: s.mesh}, Ask: reach.Ask, Sign: s.registrar.Sign,
 	}
-	programs, err := s.programs.control()
-	if err != nil || !s.await(ctx, "arguments' files", s.checkArgumentFiles) {
-		return err
+	s.admin = &admin.Server{
+		Gated: s.registrar.Gated(), Lead: lead, Votes: s.votes, Ring: s.ring, Children: s.children, Volumes: s.controllers.Provisioner(), Generations: m.generations,
+		Tokens: &admin.Tokens{Node: node, Roster: store, Ring: s.ring, API: s.anyAPI},
+		Members: &admin.Members{
+			Env: env, Node: node, Roster: store, Gated: s.registrar.Gated(), Lead: lead, Presence: presence, Stragglers: joins.Stragglers,
+			Mesh: s.mesh, Reach: reach, Votes: s.votes, Client: s.etcd,
+		},
+		History:     &admin.History{Roster: store, Attempts: joins.Attempts, Presence: presence, Mesh: s.mesh, Reach: reach},
+		Endpoints:   &admin.Endpoints{Node: node, Roster: store, Floating: &controlplane.Floating{Env: env, Node: node, View: &m.keeper.View, Lead: lead, Works: s.votes.Works}},
+		Settings:    &admin.Settings{Node: node, Roster: store, Mesh: s.mesh, Backups: s.backups},
+		Backups:     &admin.Backups{Node: node, Mesh: s.mesh, Backups: s.backups, Program: m.programs.Datastore},
+		Kubeconfigs: &keys.Kubeconfigs{Env: env, Node: node, Roster: store, Mesh: s.mesh, Signing: s.ring.Signing(), AwaitGate: s.registrar.AwaitGate},
+		Rotation: &keys.Rotation{
+			Env: env, Node: node, Roster: store, Lead: lead, Presence: presence, Ring: s.ring, Reach: reach, API: s.anyAPI,
+			SecretsByKey: s.etcd.SecretsByKey, ReplaceRecoveryKey: s.backups.ReplaceKey,
+		},
 	}
-	components := kube.ControlPlane{
-		Program: programs.Path(payload.Control), Cache: s.cache, Self: s.self, Settings: s.settings,
-		APIServerArgs: s.config.APIServerArgs, ManagerArgs: s.config.ControllerManagerArgs, SchedulerArgs: s.config.SchedulerArgs,
-	}
-	keys := s.layout()
-	if err := components.WriteKeys(keys.keyring, keys.keys); err != nil {
-		return err
-	}
-	apiServer := s.controlPlane.Start(components.APIServer(s.etcd.ClientURL(), s.handover, s.api))
-	// This does not wait for the API server, which asks metrics-server for its resources as it starts.
-	controllers := s.controlPlane.Start(components.Controllers())
-	s.repair(ctx, "API's health", healthInterval, func(ctx context.Context) error {
-		s.checkAPI(ctx, apiServer)
-		return nil
-	}, &apiServer.State)
-	if apiServer.Ready(ctx) != nil {
-		return nil
-	}
-	s.progress("the Kubernetes API is up")
-	s.keepControlPlaneKeys(ctx, components, keys, apiServer, controllers)
-	return nil
+	s.controllers.Manifests.Handle(s.mesh.Requests)
+	s.admin.Handle(s.mesh.Requests)
 }
 
-// stop ends the control plane. The node's other children have stopped before.
-func (s *server) stop() {
-	// Nodes move to another server, and etcd needs no election, before anything here goes away.
-	s.apiReady.Set(false)
-	ctx, cancel := context.WithTimeout(context.Background(), healthInterval)
-	defer cancel()
-	_ = s.stepDown(ctx)
-	s.api.Close()
-	s.anyAPI.Close()
-	s.controlPlane.Stop()
+// addToMachine tells the parts that every node has what they can know only on a server.
+func (s *server) addToMachine(store *roster.Store) {
+	m, gated := s.machine, s.registrar.Gated()
+	m.attachment.Mesh, m.worker.Roster = s.mesh, &store.Latest
+	m.lookout.QuorumLost = func() bool { return s.votes.Count().Lost() }
+	// A server stores its shared secrets as it opens the roster.
+	m.upkeep.Spending, m.upkeep.TokensSpent = gated, func() bool { return gated.Get() != nil }
+	m.keysApplied = func() int { return min(m.renewal.Applied(), s.components.Applied()) }
+	m.generations.Server = &identity.Serving{
+		Roster: store, Gated: gated, HasQuorum: s.votes.HasQuorum, Lead: s.steward.Lead(), Revision: s.disk.Revision,
+		Tell: func(ctx context.Context, server address.Endpoint) {
+			_ = m.keeper.Supersede(ctx, server, s.door.Chain(), m.node.Self.Endpoints())
+		},
+	}
 }

@@ -1,10 +1,12 @@
 package roster
 
 import (
+	"context"
 	"fmt"
 	"time"
 
 	"muster/internal/finding"
+	"muster/internal/latest"
 )
 
 // longestSilence is how long etcd may leave a server without any answer before that counts as an outage.
@@ -34,3 +36,21 @@ func unavailable(err error) error {
 
 // Delayed reports whether a transaction has failed for want of an answer, and so has decided nothing.
 func Delayed(err error) bool { return finding.Is(err, finding.QuorumLost, finding.ServerBusy) }
+
+// Change is Update for a caller that must not hang on a lost quorum.
+func (s *Store) Change(ctx context.Context, change func(*State) error) error {
+	const patience = 10 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return s.Update(ctx, change)
+}
+
+// UntilQuorum repeats a step for as long as the lack of a quorum, or a queue for it, is what stops it.
+func UntilQuorum(ctx context.Context, step func(context.Context) error) error {
+	const pause = 100 * time.Millisecond
+	for {
+		if err := step(ctx); !Delayed(err) || !latest.Sleep(ctx, pause) {
+			return err
+		}
+	}
+}

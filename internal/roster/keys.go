@@ -22,6 +22,9 @@ type Keys struct {
 	Succession string `json:"succession,omitempty"`
 }
 
+// NoSerial is below every real one.
+const NoSerial = -1
+
 // Step is how far a rotation has come. Members at two neighbouring steps work
 // together, so the next is taken only when all have applied the last.
 type Step string

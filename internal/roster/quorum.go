@@ -97,3 +97,13 @@ func (s *State) Peers() []Peer {
 	}
 	return peers
 }
+
+// Lead is who leads etcd, as one server sees it.
+type Lead struct {
+	// Leader is a member's ID, or empty if the server sees none.
+	Leader string
+	// Term rises with each election.
+	Term uint64
+	// Own is set if the leader is the server itself.
+	Own bool
+}

@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/logbook"
 	"muster/internal/roster"
 	"muster/internal/state"
 )
@@ -21,9 +21,9 @@ func (d *detached) start(_ context.Context, binary string, role roster.Role, sto
 	if !stopped {
 		return nil
 	}
-	log, err := os.OpenFile(node.DetachedLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(logbook.DetachedLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
-		return state.ExplainWrite(node.DetachedLog, err)
+		return state.ExplainWrite(logbook.DetachedLog, err)
 	}
 	defer log.Close()
 	cmd := exec.Command(binary, string(role))
@@ -44,8 +44,8 @@ func (d *detached) start(_ context.Context, binary string, role roster.Role, sto
 func (d *detached) ended(context.Context) error {
 	select {
 	case <-d.gone:
-		log, _ := os.ReadFile(node.DetachedLog)
-		return exited(log, "read "+node.DetachedLog)
+		log, _ := os.ReadFile(logbook.DetachedLog)
+		return exited(log, "read "+logbook.DetachedLog)
 	default:
 		return nil
 	}
@@ -56,5 +56,5 @@ func (*detached) reload(context.Context) error  { return nil }
 
 func (*detached) caveats() []*finding.Finding {
 	return []*finding.Finding{finding.New(finding.HostUnsupported, "this machine has no systemd, so nothing starts Muster at the next boot").
-		With("log", "%s", node.DetachedLog).WithFix("have its init system run muster with its role as the only argument").AsWarning()}
+		With("log", "%s", logbook.DetachedLog).WithFix("have its init system run muster with its role as the only argument").AsWarning()}
 }

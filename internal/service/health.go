@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/api"
 	"muster/internal/finding"
 	"muster/internal/latest"
-	"muster/internal/node"
 	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/wire"
@@ -22,22 +22,22 @@ const (
 )
 
 // Healthy reports whether a node does all that it can. One of a split cluster may have to wait for the others.
-func Healthy(status node.Status) bool {
+func Healthy(status api.Status) bool {
 	return status.Ready || status.Node.Online && len(finding.Errors(ownFindings(status))) == 0 && status.Cluster.Awaits == roster.ControlPlaneDuty
 }
 
 // ownFindings leaves out what a server reports of other members.
-func ownFindings(status node.Status) []*finding.Finding {
+func ownFindings(status api.Status) []*finding.Finding {
 	return slices.DeleteFunc(append([]*finding.Finding{}, status.Findings...), func(f *finding.Finding) bool {
 		return status.Cluster.Quorum && f.ObservedBy != status.Node.Name
 	})
 }
 
-func awaitHealth(ctx context.Context, p plan, patience time.Duration, progress func(string)) (node.Status, error) {
+func awaitHealth(ctx context.Context, p plan, patience time.Duration, progress func(string)) (api.Status, error) {
 	began, said := time.Now(), map[finding.Code]bool{}
 	unrefused := began
 	for {
-		status, notRunning := node.GetStatus.Call(ctx, state.NewPaths(p.config.DataDir), wire.None{})
+		status, notRunning := api.GetStatus.Call(ctx, state.NewPaths(p.config.DataDir), wire.None{})
 		if notRunning == nil && Healthy(status) {
 			return status, nil
 		}
@@ -68,7 +68,7 @@ func awaitHealth(ctx context.Context, p plan, patience time.Duration, progress f
 	}
 }
 
-func notReady(status node.Status, patience time.Duration) error {
+func notReady(status api.Status, patience time.Duration) error {
 	late := finding.New(finding.ComponentFailing, "the node is not ready after %v", patience).WithFix("run %s on it", finding.Command("muster", "status"))
 	for _, component := range status.Components {
 		if !component.Ready {

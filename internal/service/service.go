@@ -12,9 +12,11 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/api"
 	"muster/internal/config"
 	"muster/internal/finding"
-	"muster/internal/node"
+	"muster/internal/logbook"
+	"muster/internal/offline"
 	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/version"
@@ -81,10 +83,10 @@ func (in Installation) plan(ctx context.Context) (p plan, err error) {
 	if in.Token != "" {
 		settings = settings.With(config.Values{"token": {in.Token}})
 	}
-	if p.config, err = config.LoadWith(node.ScopeOf(in.Role), in.DropIn, settings); err != nil {
+	if p.config, err = config.LoadWith(offline.ScopeOf(in.Role), in.DropIn, settings); err != nil {
 		return p, err
 	}
-	if err := node.Preflight(ctx, p.config, in.Role); err != nil {
+	if err := offline.Preflight(ctx, p.config, in.Role); err != nil {
 		return p, err
 	}
 	p.joined, p.binary = state.Exists(state.NewPaths(p.config.DataDir).Membership()), Binary()
@@ -92,7 +94,7 @@ func (in Installation) plan(ctx context.Context) (p plan, err error) {
 	tokens, _ := splitTokens(settings)
 	handsOver := !p.joined && (len(tokens) > 0 || state.Exists(joinDropIn))
 	if p.joined && len(tokens) > 0 {
-		if handsOver, err = node.SetsNewSecret(ctx, p.config, in.Role); err != nil {
+		if handsOver, err = offline.SetsNewSecret(ctx, p.config, in.Role); err != nil {
 			return p, err
 		}
 	}
@@ -104,12 +106,12 @@ func (in Installation) plan(ctx context.Context) (p plan, err error) {
 	if len(in.Proxies) > 0 {
 		p.files[proxyFile] = environmentFile(in.Proxies)
 	}
-	maps.Copy(p.files, p.manager.files(p.binary, in.Role, node.Folders(p.config)))
+	maps.Copy(p.files, p.manager.files(p.binary, in.Role, offline.Folders(p.config)))
 	return p, nil
 }
 
 // Survey checks the installation, and says what the machine is. It changes nothing.
-func (in Installation) Survey(ctx context.Context) (self node.Outline, settingsDiffer bool, err error) {
+func (in Installation) Survey(ctx context.Context) (self offline.Outline, settingsDiffer bool, err error) {
 	p, err := in.plan(ctx)
 	if err != nil {
 		return self, false, err
@@ -118,7 +120,7 @@ func (in Installation) Survey(ctx context.Context) (self node.Outline, settingsD
 		now, _ := os.ReadFile(path)
 		settingsDiffer = settingsDiffer || string(now) != wanted
 	}
-	self, err = node.OutlineOf(ctx, p.config, in.Role)
+	self, err = offline.OutlineOf(ctx, p.config, in.Role)
 	return self, settingsDiffer, err
 }
 
@@ -135,7 +137,7 @@ func (in Installation) Install(ctx context.Context, progress func(string)) (outc
 		return outcome, err
 	}
 	outcome = Outcome{Role: in.Role, Binary: p.binary}
-	running, notRunning := node.GetStatus.Call(ctx, state.NewPaths(p.config.DataDir), wire.None{})
+	running, notRunning := api.GetStatus.Call(ctx, state.NewPaths(p.config.DataDir), wire.None{})
 	if p.replacesBuild(running) {
 		if err := backUp(ctx, p.config, progress); err != nil {
 			return outcome, err
@@ -157,7 +159,7 @@ func (in Installation) Install(ctx context.Context, progress func(string)) (outc
 		return outcome, err
 	}
 	// Only as a member does the machine know where the cluster keeps volumes.
-	if late, err := replaceAll(p.binary, p.manager.files(p.binary, in.Role, node.Folders(p.config))); err != nil || len(late) > 0 {
+	if late, err := replaceAll(p.binary, p.manager.files(p.binary, in.Role, offline.Folders(p.config))); err != nil || len(late) > 0 {
 		if err := cmp.Or(err, p.manager.reload(ctx)); err != nil {
 			return outcome, err
 		}
@@ -167,15 +169,15 @@ func (in Installation) Install(ctx context.Context, progress func(string)) (outc
 	return outcome, cmp.Or(commit(), forgetTokens(joinDropIn, InstallDropIn, ApplyDropIn))
 }
 
-func (in Installation) bringUp(ctx context.Context, p plan, restart bool, progress func(string)) (node.Status, error) {
+func (in Installation) bringUp(ctx context.Context, p plan, restart bool, progress func(string)) (api.Status, error) {
 	if restart {
 		progress("starting the " + string(in.Role))
-		if err := node.Stop(ctx, p.config, false); err != nil {
-			return node.Status{}, err
+		if err := offline.Stop(ctx, p.config, false); err != nil {
+			return api.Status{}, err
 		}
 	}
 	if err := p.manager.start(ctx, p.binary, in.Role, restart); err != nil {
-		return node.Status{}, err
+		return api.Status{}, err
 	}
 	return awaitHealth(ctx, p, in.Patience, progress)
 }
@@ -238,7 +240,7 @@ func Uninstall(ctx context.Context) (kept []string, err error) {
 			return kept, err
 		}
 	}
-	if err := removeAll(node.DetachedLog, node.OlderDetachedLog); err != nil {
+	if err := removeAll(logbook.DetachedLog, logbook.OlderDetachedLog); err != nil {
 		return kept, err
 	}
 	// These go only if they are empty.

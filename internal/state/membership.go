@@ -69,6 +69,9 @@ type Remembered struct {
 	Given           Given      `json:"given,omitzero"`
 }
 
+// UsesLAN reports whether the node may look for its servers there.
+func (r Remembered) UsesLAN() bool { return !r.NoDiscovery && r.ClusterProxy == "" }
+
 // Given holds, by key and as text, the settings whose fate depends on where they came from.
 type Given struct {
 	// Typed came from flags, variables or another server, and Written from the config file File and its drop-ins.
@@ -99,6 +102,13 @@ type Build struct {
 // LastGood is the build that a server's data is known to be of.
 func (m *Membership) LastGood() Build {
 	return cmp.Or(m.Proven, Build{m.Self.Muster, m.Self.Kubernetes})
+}
+
+// Keys is the state of the cluster's keys, with its Authorities filled in.
+func (m *Membership) Keys() roster.Keys {
+	keys := m.Cluster.Keys
+	keys.Authorities = m.Authorities
+	return keys
 }
 
 // Stamp identifies the cluster that the node trusts.
@@ -230,6 +240,12 @@ func (p Paths) LoadPeers(clusterID string) []roster.Peer {
 		return nil
 	}
 	return saved.Peers
+}
+
+// KnownPeers is LoadPeers by name, with the servers as the membership has them.
+func (p Paths) KnownPeers(membership *Membership) []roster.Peer {
+	agents := slices.DeleteFunc(p.LoadPeers(membership.Cluster.ID), func(peer roster.Peer) bool { return peer.Role == roster.Server })
+	return slices.SortedFunc(slices.Values(slices.Concat(membership.Servers, agents)), func(a, b roster.Peer) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // SavePeers is the counterpart of LoadPeers.

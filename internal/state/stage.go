@@ -131,6 +131,9 @@ func (p Paths) Adopt(now time.Time) error {
 	return os.Remove(moving)
 }
 
+// SetAsideFolder holds what SetAside has moved.
+func (p Paths) SetAsideFolder() string { return p.InData(setAsideDir) }
+
 // SetAside moves those of the paths that exist into a dated folder, which it returns.
 func (p Paths) SetAside(now time.Time, paths ...string) (string, error) {
 	aside := p.InData(setAsideDir, now.UTC().Format("2006-01-02T150405.000Z"))

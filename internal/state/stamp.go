@@ -71,7 +71,7 @@ func (p Paths) CheckOwnership() error {
 		return nil
 	}
 	return finding.New(finding.ConfigInvalid, "%s is not a data directory of Muster's, so nothing in it was touched", p.Data).
-		With("it holds", "%s", strings.Join(foreign, ", ")).With("it lacks", "%s", p.FormatFile()).WithFix("correct --data-dir")
+		With("it holds", "%s", strings.Join(foreign, ", ")).With("it lacks", "%s", p.FormatFile()).WithFix("correct --data-dir, or move those away")
 }
 
 // Damaged is the finding for a file that cannot be made again.

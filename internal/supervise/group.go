@@ -54,6 +54,16 @@ func (g *Group) Statuses() []Status {
 	return statuses
 }
 
+// Ready returns once each of the children has been ready, or has been stopped.
+func (g *Group) Ready(ctx context.Context) error {
+	for _, child := range g.snapshot() {
+		if err := child.await(ctx, func(status Status) bool { return status.Ready }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (g *Group) snapshot() []*Child {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -80,6 +90,9 @@ type Child struct {
 	endRun atomic.Pointer[context.CancelFunc]
 }
 
+// Status is State, to read.
+func (c *Child) Status() latest.View[Status] { return &c.State }
+
 // Ready waits until the child is ready, through as many restarts as that takes.
 func (c *Child) Ready(ctx context.Context) error {
 	_, err := c.State.Await(ctx, func(status Status) bool { return status.Ready })
@@ -95,13 +108,18 @@ func (c *Child) Restart() {
 
 // Cycle is Restart, and waits until a process that started afterwards is ready, or the child has been stopped.
 func (c *Child) Cycle(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	before := c.State.Get().PID
 	c.Restart()
+	return c.await(ctx, func(status Status) bool { return status.Ready && status.PID != before })
+}
+
+// await also returns once the child has been stopped.
+func (c *Child) await(ctx context.Context, ok func(Status) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	ready := make(chan error, 1)
 	go func() {
-		_, err := c.State.Await(ctx, func(status Status) bool { return status.Ready && status.PID != before })
+		_, err := c.State.Await(ctx, ok)
 		ready <- err
 	}()
 	select {

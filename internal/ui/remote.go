@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"muster/internal/api"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/wire"
 )
 
@@ -25,7 +25,7 @@ const (
 )
 
 // Remote returns a caller with the rights of a kubeconfig, and the API's address. Empty names mean what they mean to kubectl.
-func Remote(kubeconfig, contextName string) (node.Caller, string, error) {
+func Remote(kubeconfig, contextName string) (api.Caller, string, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: contextName}).ClientConfig()
@@ -48,7 +48,7 @@ type remote struct {
 }
 
 func (c remote) call(ctx context.Context, method, operation string, request json.RawMessage) (json.RawMessage, error) {
-	target, timeout := c.base+node.RemotePath+operation, changingTimeout
+	target, timeout := c.base+api.RemotePath+operation, changingTimeout
 	if method == http.MethodGet {
 		target, request, timeout = target+"?request="+url.QueryEscape(string(request)), nil, readingTimeout
 	}
@@ -79,14 +79,14 @@ func (c remote) explain(status int, reply []byte, method, operation string) erro
 	switch refusal := finding.New(finding.Unknown, "refused without a reason"); status {
 	case http.StatusOK:
 		return nil
-	case node.RefusedStatus:
+	case api.RefusedStatus:
 		_ = json.Unmarshal(reply, refusal)
 		return refusal
 	case http.StatusUnauthorized:
 		return finding.New(finding.NotAllowed, "the cluster does not accept this kubeconfig").WithFix("it may have ended or been revoked: ask an administrator for a new one")
 	case http.StatusForbidden:
 		return finding.New(finding.NotAllowed, "this kubeconfig's user may not do that").
-			WithFix("ask for a ClusterRole with the verb %s on the non-resource URL %s", strings.ToLower(method), node.RemotePath+operation)
+			WithFix("ask for a ClusterRole with the verb %s on the non-resource URL %s", strings.ToLower(method), api.RemotePath+operation)
 	case http.StatusNotFound:
 		return finding.New(finding.VersionSkew, "the API at %s offers no operations of Muster", c.base).WithFix("choose a context of a Muster cluster, or upgrade its servers")
 	}

@@ -19,7 +19,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
-	"muster/internal/node"
+	"muster/internal/api"
 )
 
 //go:embed page
@@ -45,7 +45,7 @@ type Dashboard struct {
 }
 
 // New returns a dashboard that acts through call. via says how, for a person.
-func New(call node.Caller, via string) *Dashboard {
+func New(call api.Caller, via string) *Dashboard {
 	d := &Dashboard{code: rand.Text(), session: rand.Text(), home: "/" + rand.Text()[:16] + "/", routes: http.NewServeMux()}
 	files, _ := fs.Sub(page, "page")
 	d.routes.Handle("GET "+d.home, http.StripPrefix(d.home, http.FileServerFS(files)))
@@ -53,7 +53,7 @@ func New(call node.Caller, via string) *Dashboard {
 	d.routes.Handle("POST "+d.home+"api/{operation}", call)
 	d.routes.HandleFunc("GET "+d.home+"api/about", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(map[string]string{"via": via, "removal": node.RemovalConsequence, "replacement": node.ReplacementConsequence})
+		_ = json.NewEncoder(w).Encode(map[string]string{"via": via, "removal": api.RemovalConsequence, "replacement": api.ReplacementConsequence})
 	})
 	return d
 }

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/api"
 	"muster/internal/finding"
-	"muster/internal/node"
 	"muster/internal/testkit"
 )
 
@@ -93,7 +93,7 @@ func TestRemoteExplainsEachAnswer(t *testing.T) {
 	status := http.StatusOK
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if status == http.StatusOK {
-			node.Caller(echo).ServeHTTP(w, r)
+			api.Caller(echo).ServeHTTP(w, r)
 		} else {
 			w.WriteHeader(status)
 		}

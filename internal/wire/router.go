@@ -3,7 +3,9 @@ package wire
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"net"
+	"os"
 	"sync"
 	"time"
 
@@ -44,18 +46,21 @@ type None struct{}
 // Serve answers one request on each connection until the listener closes, then
 // waits for the handlers.
 func (r Router) Serve(ctx context.Context, listener net.Listener) {
-	Accept(ctx, listener, func(ctx context.Context, raw net.Conn) {
-		conn := Conn{Conn: raw, Limit: RequestLimit}
-		_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
-		request, err := conn.Receive()
-		_ = conn.SetReadDeadline(time.Time{})
-		if err == nil {
-			err = r.handle(ctx, conn, request)
-		}
-		if err != nil {
-			_ = conn.Refuse(err)
-		}
-	})
+	Accept(ctx, listener, r.Answer)
+}
+
+// Answer serves the one request of a connection.
+func (r Router) Answer(ctx context.Context, raw net.Conn) {
+	conn := Conn{Conn: raw, Limit: RequestLimit}
+	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
+	request, err := conn.Receive()
+	_ = conn.SetReadDeadline(time.Time{})
+	if err == nil {
+		err = r.handle(ctx, conn, request)
+	}
+	if err != nil {
+		_ = conn.Refuse(err)
+	}
 }
 
 func (r Router) handle(ctx context.Context, conn Conn, request Message) error {
@@ -90,4 +95,17 @@ func Accept(ctx context.Context, listener net.Listener, serve func(context.Conte
 			serve(ctx, conn)
 		})
 	}
+}
+
+// Caller is the other end of a session, or anything else that answers a request.
+type Caller interface {
+	Call(ctx context.Context, messageType string, request, reply any) error
+}
+
+// ListenUnix replaces the socket at path. The caller holds the node's lock, so one that is there already is a dead run's.
+func ListenUnix(ctx context.Context, path string) (net.Listener, error) {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return (&net.ListenConfig{}).Listen(ctx, "unix", path)
 }

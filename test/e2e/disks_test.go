@@ -127,6 +127,12 @@ func TestWipesDeleteOnlyWhatIsMusters(t *testing.T) {
 		s1.WantReady()
 		wantMark(c, "last")
 	})
+
+	c.Run("or has lost its membership", func(t *testing.T, _ *harness.Cluster) {
+		s1.Stop()
+		s1.Shell("echo damaged > /var/lib/muster/membership.json")
+		s1.Output("muster", "backup", "restore", backupIn(t, s1.Muster("reset", "--yes")))
+	})
 }
 
 func TestRemovedServerWithAFullDiskStopsServing(t *testing.T) {

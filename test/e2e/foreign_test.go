@@ -83,6 +83,7 @@ func foreignAuthorityIsNamed(t *testing.T, c *harness.Cluster) {
 func ownerlessEtcdDataIsNamed(t *testing.T, c *harness.Cluster) {
 	host := c.Guest()
 	host.WriteFile("/var/lib/muster/etcd/member/snap/db", "left over", 0o600)
+	host.WriteFile("/var/lib/muster/format", "1\n", 0o600)
 	found := wantStartRefused(t, host, []string{"server", harness.NoPods}, finding.StateOtherCluster, "/var/lib/muster/etcd")
 	host.WantFixWorks(found, harness.Fix{Then: func(string) { host.AskToJoin() }})
 	wantMemberOf(t, host, c.On("s1"))

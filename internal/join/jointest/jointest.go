@@ -42,6 +42,8 @@ type Cluster struct {
 	Stamp    pki.Stamp
 	TLS      *tls.Config
 	Endpoint address.Endpoint
+	// API is set while the server's API is ready.
+	API *latest.Value[bool]
 }
 
 // New returns a cluster that does not listen yet. Every one has the same ID, and its own authority.
@@ -50,12 +52,13 @@ func New() *Cluster {
 	authority := pki.NewAuthority(pki.ServerCA, rostertest.ClusterID, rostertest.Epoch)
 	state := rostertest.Founded(key.PublicDER(), rostertest.Settings("10.42.0.0/22"))
 	store, backend := rostertest.Stored(state)
+	api := &latest.Value[bool]{}
 	return &Cluster{
-		Backend: backend, Stamp: pki.StampOf(authority.Certificate), TLS: testkit.Must(link.ServerTLS(key, authority, "")),
+		API: api, Backend: backend, Stamp: pki.StampOf(authority.Certificate), TLS: testkit.Must(link.ServerTLS(key, authority, "")),
 		Server: &join.Server{
 			Name: rostertest.ServerName, Cluster: *state.Cluster, Kubernetes: rostertest.Kubernetes,
 			Authorities: map[pki.Purpose]string{pki.ServerCA: string(pki.CertificatePEM(authority.Certificate))},
-			Roster:      store, Presence: join.NewPresence(), Attempts: &join.Attempts{}, APIReady: &latest.Value[bool]{},
+			Roster:      store, Presence: join.NewPresence(), Attempts: &join.Attempts{}, APIReady: api,
 			Requests: func(string) wire.Router { return wire.Router{} },
 		},
 	}

@@ -1,0 +1,181 @@
+// Package admin performs the operations of package api on a running node, and serves them on the control socket.
+package admin
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"muster/internal/addon/volumes"
+	"muster/internal/api"
+	"muster/internal/backup"
+	"muster/internal/config"
+	"muster/internal/doctor"
+	"muster/internal/finding"
+	"muster/internal/identity"
+	"muster/internal/join"
+	"muster/internal/keys"
+	"muster/internal/kube"
+	"muster/internal/latest"
+	"muster/internal/loop"
+	"muster/internal/plan"
+	"muster/internal/protocol"
+	"muster/internal/quorum"
+	"muster/internal/roster"
+	"muster/internal/state"
+	"muster/internal/supervise"
+	"muster/internal/wire"
+)
+
+// Socket is the control socket of one run. It answers from the first moment, when there is little to tell.
+type Socket struct {
+	Env    *loop.Env
+	Config *config.Config
+	Paths  state.Paths
+	Role   roster.Role
+	// Instance tells this run from every other that has the same key.
+	Instance string
+	Started  time.Time
+	// Local and Server are nil until the run has got that far.
+	Local  latest.View[*Local]
+	Server latest.View[*Server]
+}
+
+// Local is what the operations need of any node.
+type Local struct {
+	Node     *plan.Node
+	Record   *state.Record
+	Keeper   *join.Keeper
+	Children *supervise.Group
+	Ready    latest.View[bool]
+	Renewal  *keys.Renewal
+	Probe    func(context.Context, protocol.MemberList) (doctor.Row, error)
+}
+
+// Server is what they need of a server.
+type Server struct {
+	Gated       latest.View[*roster.State]
+	Lead        latest.View[roster.Lead]
+	Votes       *quorum.Votes
+	Ring        *keys.Ring
+	Children    *supervise.Group
+	Tokens      *Tokens
+	Members     *Members
+	History     *History
+	Endpoints   *Endpoints
+	Settings    *Settings
+	Backups     *Backups
+	Kubeconfigs *keys.Kubeconfigs
+	Rotation    *keys.Rotation
+	Volumes     *volumes.Provisioner
+	Generations *identity.Generations
+}
+
+// operations has those that only a server performs. It may be called on an empty Server, for their names.
+func (s *Server) operations() wire.Router {
+	router := wire.Router{}
+	s.Tokens.handle(router)
+	s.Members.handle(router)
+	s.History.handle(router)
+	s.Endpoints.handle(router)
+	s.Backups.handle(router)
+	api.SetSetting.Handle(router, s.Settings.set)
+	api.Supersede.Handle(router, s.Generations.Supersede)
+
+	api.MakeKubeconfig.Handle(router, s.Kubeconfigs.Make)
+	api.ListKubeconfigs.Handle(router, s.Kubeconfigs.List)
+	api.RevokeKubeconfigs.Handle(router, s.Kubeconfigs.Revoke)
+	api.RotateAuthorities.Handle(router, s.Rotation.RotateAuthorities)
+	api.RotateEncryption.Handle(router, s.Rotation.RotateEncryption)
+	api.AuthoritiesProgress.Handle(router, s.Rotation.AuthoritiesProgress)
+	api.EncryptionProgress.Handle(router, s.Rotation.EncryptionProgress)
+	api.EncryptionStatus.Handle(router, s.Rotation.EncryptionStatus)
+
+	api.ListDeletedVolumes.Handle(router, func(ctx context.Context, _ wire.None) (volumes.DeletedList, error) {
+		return s.Volumes.ListDeleted(ctx), nil
+	})
+	api.FindDeletedVolume.Handle(router, s.Volumes.FindDeleted)
+	api.UndeleteVolume.Handle(router, s.Volumes.Undelete)
+	api.EraseVolume.Handle(router, s.Volumes.Erase)
+	return router
+}
+
+// Handle gives the other servers what their own operations need of this one.
+func (s *Server) Handle(mesh wire.Router) {
+	protocol.Stragglers.Offer(mesh, func() protocol.StragglerList { return protocol.StragglerList{Stragglers: s.Members.Stragglers.List()} })
+	protocol.FailedJoins.Handle(mesh, s.History.failedJoins)
+	protocol.GivenSettings.Offer(mesh, s.Settings.given)
+	protocol.Backups.Handle(mesh, s.Backups.newest)
+	protocol.VerifyBackup.Handle(mesh, s.Backups.verifyOwn)
+	protocol.RecoveryKeys.Offer(mesh, s.Backups.Backups.KeyFile)
+}
+
+// Listen opens the socket. serve returns when ctx ends.
+func (s *Socket) Listen(ctx context.Context) (serve func(context.Context), err error) {
+	listener, err := wire.ListenUnix(ctx, s.Paths.ControlSocket())
+	return func(ctx context.Context) { s.operations().Serve(ctx, listener) }, err
+}
+
+func (s *Socket) operations() wire.Router {
+	router := wire.Router{}
+	for name := range new(Server).operations() {
+		router[name] = func(ctx context.Context, conn wire.Conn, request wire.Message) error {
+			server, err := s.awaitServer(ctx)
+			if err != nil {
+				return err
+			}
+			return server.operations()[name](ctx, conn, request)
+		}
+	}
+	for operation, cause := range map[api.Operation[wire.None, wire.None]]error{api.Stop: loop.ErrStop, api.Restart: loop.ErrRestart} {
+		router[string(operation)] = func(_ context.Context, conn wire.Conn, _ wire.Message) error {
+			defer s.Env.End(cause)
+			return conn.Send(wire.TypeOK, nil)
+		}
+	}
+	api.GetStatus.Handle(router, s.status)
+	api.ListMembers.Handle(router, s.listMembers)
+	api.ProbePeers.Handle(router, s.probePeers)
+	api.ListCertificates.Handle(router, s.listCertificates)
+	api.RenewCertificates.Handle(router, s.renewCertificates)
+	api.AddSeed.Handle(router, s.addSeed)
+	api.OtherBackups.Handle(router, s.otherBackups)
+	api.ShowSettings.Handle(router, func(context.Context, wire.None) ([]config.Shown, error) { return s.Config.InForce(), nil })
+	api.GetPlaces.Handle(router, func(context.Context, wire.None) (backup.Places, error) { return backup.PlacesIn(s.Config), nil })
+	return router
+}
+
+// awaitServer waits out an ordinary start, and not a lost quorum.
+func (s *Socket) awaitServer(ctx context.Context) (*Server, error) {
+	const ordinaryStart = 30 * time.Second
+	switch local, standing := s.Local.Get(), finding.Join(s.Env.Board.Current()); {
+	case s.Role != roster.Server:
+		return nil, finding.New(finding.NotAllowed, "this machine is an agent, and only servers can do that").WithFix("run the command on a server")
+	case local == nil && finding.Is(standing, finding.DataMissing):
+		return nil, standing
+	case local != nil && local.Record.Get().Removed != nil:
+		return nil, local.Record.Get().Removed
+	}
+	ctx, cancel := context.WithTimeout(ctx, api.Timeout-time.Second)
+	defer cancel()
+	server, err := s.Server.Await(ctx, func(server *Server) bool { return server != nil })
+	if err == nil {
+		starting, cancel := context.WithDeadline(ctx, s.Started.Add(ordinaryStart))
+		defer cancel()
+		_, err = server.Gated.Await(starting, func(members *roster.State) bool { return members != nil })
+	}
+	if err != nil {
+		return nil, finding.New(finding.QuorumLost, "this server has not opened the roster yet").WithFix("its status says what it is waiting for")
+	}
+	return server, nil
+}
+
+// ListenForAPI opens the socket by which the API server passes on what it has let through. serve returns when ctx ends.
+func ListenForAPI(ctx context.Context, paths state.Paths) (serve func(context.Context), err error) {
+	listener, err := wire.ListenUnix(ctx, kube.OperationsSocket(paths))
+	return func(ctx context.Context) {
+		server := &http.Server{Handler: api.LocalCaller(paths), ReadHeaderTimeout: protocol.CallTimeout, IdleTimeout: time.Minute}
+		context.AfterFunc(ctx, func() { _ = server.Close() })
+		_ = server.Serve(listener)
+	}, err
+}

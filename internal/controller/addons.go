@@ -1,0 +1,99 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"muster/internal/addon/charts"
+	"muster/internal/addon/manifests"
+	"muster/internal/containers"
+	"muster/internal/finding"
+	"muster/internal/kube"
+	"muster/internal/latest"
+	"muster/internal/loop"
+	"muster/internal/registries"
+	"muster/internal/roster"
+)
+
+// traefikManifest cannot be the name of a user's file.
+const traefikManifest = "/built-in/traefik"
+
+// builtinAddons are the names that switch an add-on, and never a user's file that replaces it.
+var builtinAddons = []string{
+	roster.CoreDNS, roster.ServiceLB, roster.LocalStorage, roster.MetricsServer, roster.NetworkPolicy, roster.HelmController, roster.KubeProxy, roster.Traefik, roster.Kubeadm,
+}
+
+// keepAddons applies the manifests of all servers, and serves the HelmChart objects.
+func (c *Controllers) keepAddons(ctx context.Context) {
+	// The node's own start gets the processors first. But not for long: it may be waiting for a manifest's pod network.
+	starting, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	_, _ = c.Ready.Await(starting, latest.True)
+
+	applier, releases := &manifests.Applier{Client: c.Client, Board: c.Env.Board, Log: c.Env.Log}, c.chartController()
+	defer applier.Forget()
+	defer releases.Forget()
+	defer c.Env.Board.Set("traefik", nil)
+	applying, manifestsDue := loop.WhenDue(func(ctx context.Context) (time.Time, error) { return c.applyManifests(ctx, applier) })
+	installing, chartsDue := loop.WhenDue(func(ctx context.Context) (time.Time, error) { return c.syncCharts(ctx, releases) })
+	c.Env.Keep(ctx,
+		c.withAPI("manifests", applying, manifestsDue, &c.Manifests.changed, &c.Roster.Latest, &c.Manifests.Mesh.Sessions),
+		c.withAPI("HelmCharts", installing, chartsDue, &releases.Changed, &c.Roster.Latest),
+		c.watch("changes to HelmCharts", func(ctx context.Context) error {
+			if err := c.awaitAddon(ctx, roster.HelmController); err != nil {
+				return err
+			}
+			return releases.Watch(ctx)
+		}),
+	)
+}
+
+func (c *Controllers) applyManifests(ctx context.Context, applier *manifests.Applier) (time.Time, error) {
+	members := c.Roster.Latest.Get()
+	settings, servers := members.Cluster.Settings, c.Manifests.list(ctx, members)
+	if settings.Runs(roster.Traefik) {
+		text, err := charts.Traefik()
+		if err != nil {
+			return time.Time{}, err
+		}
+		servers = append(servers, manifests.Builtin(traefikManifest, text))
+	}
+	return applier.Sync(ctx, servers, manifests.Switches{
+		Off: func(file string) bool { return manifestIsOff(settings, file) }, Version: fmt.Sprint(settings.Disabled, settings.Enabled),
+	})
+}
+
+func manifestIsOff(settings roster.Settings, file string) bool {
+	name := manifests.Stem(file)
+	return !settings.Runs(name) && (file == traefikManifest || !slices.Contains(builtinAddons, name))
+}
+
+func (c *Controllers) chartController() *charts.Controller {
+	paths := c.Node.Paths
+	helm := charts.Helm{
+		Programs: paths.Programs(), Scratch: paths.InData("helm"), ProxyEnv: containers.ProxyVariables(os.Environ()),
+		Kubeconfig: func() (string, error) {
+			return c.Cache.Kubeconfig(kube.SupervisorCredential), c.Cache.WriteKubeconfigs(kube.SupervisorCredential)
+		},
+	}
+	// Whatever is there is a dead run's.
+	_ = os.RemoveAll(helm.Scratch)
+	inForce := func() (registries.Config, error) { return registries.InForce(c.Node.Config.PrivateRegistry, paths) }
+	return &charts.Controller{Client: c.Client, Board: c.Env.Board, Log: c.Env.Log, Registries: inForce, Helm: helm}
+}
+
+func (c *Controllers) syncCharts(ctx context.Context, releases *charts.Controller) (time.Time, error) {
+	var conflict *finding.Finding
+	if c.runs(roster.Traefik) && !c.runs(roster.HelmController) {
+		conflict = finding.New(finding.SettingConflict, "traefik is enabled, but is a HelmChart, and helm-controller is disabled").
+			WithFix("start a server with --enable helm-controller, or with --disable traefik").AsWarning()
+	}
+	if c.Env.Board.Set("traefik", conflict.OrNil()); !c.runs(roster.HelmController) {
+		releases.Forget()
+		return time.Time{}, nil
+	}
+	return releases.Sync(ctx)
+}

@@ -1,0 +1,71 @@
+package controller
+
+import (
+	"context"
+	"slices"
+
+	"muster/internal/addon/metrics"
+	"muster/internal/addon/volumes"
+	"muster/internal/finding"
+	"muster/internal/kube"
+	"muster/internal/link"
+	"muster/internal/loop"
+	"muster/internal/pki"
+	"muster/internal/roster"
+)
+
+func (c *Controllers) nodes() kube.Nodes {
+	return kube.Nodes{Client: c.Client, Roster: c.Roster, Presence: c.Presence, Self: c.Node.Self.ID}
+}
+
+// objects writes the cluster's own: rights, endpoints, the metrics API, and each Node's findings.
+func (c *Controllers) objects() []loop.Loop {
+	objects := &kube.Objects{Client: c.Client, Serving: func(id string) bool {
+		return slices.ContainsFunc(c.Routes.Get(), func(route link.Route) bool { return route.ServerID == id })
+	}}
+	reporter := &kube.Reporter{Client: c.Client}
+	return []loop.Loop{
+		c.withAPI("objects", func(ctx context.Context) error {
+			objects.Authority = c.Trust.Authorities()[pki.ServerCA]
+			if c.runs(roster.Kubeadm) {
+				// kubeadm has one file for both: the kubelet checks the API server by it, as a server and as a client.
+				objects.Authority += c.Trust.Authorities()[pki.ClientCA]
+			}
+			return objects.Apply(ctx, c.Roster.Latest.Get())
+		}, &c.Roster.Latest, c.Routes, c.Trust),
+		c.withAPI("Node conditions", func(ctx context.Context) error {
+			return reporter.Show(ctx, c.Roster.Latest.Get(), func(id string) ([]*finding.Finding, bool) {
+				findings := c.Presence.Findings(id)
+				return findings, len(findings) > 0 || c.Presence.Session(id) != nil
+			})
+		}, &c.Roster.Latest, &c.Presence.Changed),
+		c.withAPI("metrics API", func(ctx context.Context) error { return metrics.Register(ctx, c.Client, c.Node.Settings) }),
+	}
+}
+
+// network is the servers' side of NetworkPolicy and of Services of type LoadBalancer.
+func (c *Controllers) network() []loop.Loop {
+	rights, balancers := &kube.PolicyRights{Client: c.Client}, &kube.LoadBalancers{Client: c.Client}
+	return []loop.Loop{
+		c.watch("NetworkPolicies", rights.Watch),
+		c.withAPI("rights for NetworkPolicy", func(ctx context.Context) error { return rights.Apply(ctx, c.runs(roster.NetworkPolicy)) }, &c.Roster.Latest, &rights.Policies),
+		c.watch("Services", balancers.WatchServices),
+		c.watch("load balancers' Nodes", balancers.WatchNodes),
+		c.withAPI("load balancers", func(ctx context.Context) error { return balancers.Sync(ctx, c.Roster.Latest.Get()) }, &c.Roster.Latest, &balancers.Services, &balancers.Nodes),
+	}
+}
+
+// Provisioner returns one with no memory.
+func (c *Controllers) Provisioner() *volumes.Provisioner {
+	return &volumes.Provisioner{Client: c.Client, Members: c.Roster.Latest.Get, Ask: c.Ask}
+}
+
+func (c *Controllers) volumes() []loop.Loop {
+	provisioner := c.Provisioner()
+	return []loop.Loop{
+		c.watch("watch of claims", provisioner.WatchClaims),
+		c.watch("watch of volumes", provisioner.WatchVolumes),
+		c.withAPI("claims", provisioner.SyncClaims, &provisioner.ClaimsChanged, &c.Roster.Latest),
+		c.withAPI("reclaiming volumes", provisioner.SyncVolumes, &provisioner.VolumesChanged, &c.Roster.Latest, &c.Presence.Changed),
+	}
+}

@@ -1,0 +1,92 @@
+package identity
+
+import (
+	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/finding"
+	"muster/internal/host"
+	"muster/internal/latest"
+	"muster/internal/loop"
+	"muster/internal/plan"
+	"muster/internal/state"
+)
+
+// Machine keeps in order what the node has on its own machine: room on the disk, the note of where its state is, and no spent token.
+type Machine struct {
+	Env    *loop.Env
+	Node   *plan.Node
+	Record *state.Record
+	// TokensSpent reports whether the node has no more use for a token, and Spending signals when that may have changed.
+	TokensSpent func() bool
+	Spending    latest.Signal
+	// ForgetTokens deletes them.
+	ForgetTokens func(context.Context, *config.Config) error
+
+	forgotten bool
+}
+
+// Run returns when ctx ends.
+func (m *Machine) Run(ctx context.Context) {
+	m.Env.Keep(ctx, append(m.explainRemembered(),
+		loop.New("host", 3*loop.CheckInterval, m.checkDisk),
+		loop.New("home", 3*loop.CheckInterval, m.recordHome),
+		loop.New("tokens", loop.CheckInterval, m.forgetTokens, m.Spending),
+	)...)
+}
+
+func (m *Machine) checkDisk(context.Context) error {
+	return finding.Join(host.Check(host.Needs{DataDir: m.Node.Paths.Data}))
+}
+
+func (m *Machine) forgetTokens(ctx context.Context) error {
+	if m.forgotten || !m.TokensSpent() {
+		return nil
+	}
+	if err := m.ForgetTokens(ctx, m.Node.Config); err != nil {
+		return finding.New(finding.HostUnsupported, "the token that this node joined with cannot be deleted").With("error", "%v", err).
+			WithFix("make /etc/muster writable; Muster keeps trying").AsWarning()
+	}
+	m.forgotten = true
+	return nil
+}
+
+// recordHome notes, outside the data directory, that this machine has state there.
+func (m *Machine) recordHome(context.Context) error {
+	// A disk that goes away under a running node must not be recorded as having moved.
+	if err := m.Node.Paths.CheckState(); err != nil || !state.Exists(m.Node.Paths.Membership()) {
+		return err
+	}
+	var failure *finding.Finding
+	if err := m.Node.Paths.RecordState(); err != nil && !finding.Is(err, finding.DiskFull) {
+		failure = finding.New(finding.HostUnsupported, "this machine cannot note where its state is, so it would start afresh if that disk were missing").
+			With("error", "%v", err).WithFix("make %s writable", filepath.Dir(m.Node.Paths.Homes)).AsWarning()
+	}
+	m.Env.Board.Set("record of home", failure.OrNil())
+	return nil
+}
+
+// explainRemembered says which arguments are in force unasked: in the log, and as a finding while a component fails.
+func (m *Machine) explainRemembered() []loop.Loop {
+	recalled := m.Node.Config.Recalled()
+	if len(recalled) == 0 {
+		return nil
+	}
+	m.Env.Log.Info("remembered from an earlier start: " + config.ArgumentNames(recalled))
+	var forgetting []string
+	for _, key := range slices.Sorted(maps.Keys(recalled)) {
+		forgetting = append(forgetting, "--"+key+" "+config.None)
+	}
+	hint := finding.New(finding.ConfigInvalid, "a component fails, and arguments of an earlier start are still in force").With("remembered", "%s", config.ArgumentNames(recalled)).
+		WithFix("if one of them is the cause, start Muster once with %s", strings.Join(forgetting, " ")).AsWarning()
+	return []loop.Loop{loop.New("remembered arguments", time.Hour, func(context.Context) error {
+		failing := slices.ContainsFunc(m.Env.Board.Current(), func(f *finding.Finding) bool { return f.Code == finding.ComponentFailing })
+		m.Env.Board.Set("arguments in force", map[bool]error{true: hint}[failing])
+		return nil
+	}, m.Env.Board)}
+}

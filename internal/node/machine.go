@@ -1,0 +1,106 @@
+package node
+
+import (
+	"context"
+	"maps"
+
+	"muster/internal/addon/volumes"
+	"muster/internal/address"
+	"muster/internal/admin"
+	"muster/internal/identity"
+	"muster/internal/join"
+	"muster/internal/keys"
+	"muster/internal/kube"
+	"muster/internal/payload"
+	"muster/internal/pki"
+	"muster/internal/plan"
+	"muster/internal/protocol"
+	"muster/internal/state"
+	"muster/internal/supervise"
+	"muster/internal/worker"
+)
+
+// machine is the parts that every node has, a server too.
+type machine struct {
+	run      *run
+	node     *plan.Node
+	record   *state.Record
+	programs payload.Ahead
+	cache    kube.Cache
+	trust    *keys.Trust
+	keeper   *join.Keeper
+
+	attachment  *identity.Attachment
+	generations *identity.Generations
+	lookout     *identity.Lookout
+	addresses   *identity.Addresses
+	upkeep      *identity.Machine
+	renewal     *keys.Renewal
+	tunnel      *worker.Tunnel
+	volumes     *worker.Volumes
+	worker      *worker.Worker
+	// keysApplied is the serial of the newest state of the keys that all of the node has acted on.
+	keysApplied func() int
+}
+
+func (r *run) newChildren(node *plan.Node) *supervise.Group {
+	return &supervise.Group{Log: r.env.Log, Board: r.env.Board, LogDir: node.Paths.Logs(), Echo: node.Config.Debug, Reached: r.reached}
+}
+
+// newMachine starts nothing. Its parts are an agent's, until newServer has added to them.
+func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error) {
+	env := r.env
+	node, record, err := identity.Settle(env, p, r.socket.Started)
+	if err != nil {
+		return nil, err
+	}
+	trust, keeper := keys.NewTrust(record), identity.NewKeeper(p, record.Get(), r.socket.Instance)
+	m := &machine{run: r, node: node, record: record, programs: programs, trust: trust, keeper: keeper, cache: kube.Cache{Paths: node.Paths, Authorities: trust.Authorities}}
+	findOnLAN := func(ctx context.Context) []address.Endpoint {
+		return identity.FindOnLAN(ctx, node, keeper.View.Get(), trust.Authorities())
+	}
+
+	m.generations = &identity.Generations{Env: env, Node: node, Record: record, Keeper: keeper, Survey: keeper.Survey, FindOnLAN: findOnLAN}
+	m.attachment = &identity.Attachment{Env: env, Node: node, Record: record, Keeper: keeper, TakeKeys: trust.Take, KeepsData: m.generations.KeepsData()}
+	m.lookout = &identity.Lookout{Env: env, Node: node, Keeper: keeper, Excluded: m.attachment.Excluded(), Find: findOnLAN}
+	m.addresses = &identity.Addresses{Env: env, Plan: p, Node: node, Record: record}
+	m.upkeep = &identity.Machine{
+		Env: env, Node: node, Record: record, ForgetTokens: r.options.Joined, Spending: &keeper.Links,
+		TokensSpent: func() bool { return record.Get().Confirmed || len(keeper.Links.Get()) > 0 },
+	}
+	m.renewal = &keys.Renewal{Env: env, Node: node, Cache: m.cache, Trust: trust, View: &keeper.View, Servers: keeper.Servers, Links: &keeper.Links}
+	m.tunnel = &worker.Tunnel{Node: node, View: &keeper.View, Balancer: keeper.Balancer()}
+	m.volumes = &worker.Volumes{Env: env, Node: node, Disk: volumes.NewDisk(node.Paths, func() string { return keeper.View.Get().Cluster.Settings.LocalStoragePath }, env.Log)}
+	m.worker = &worker.Worker{
+		Env: env, Node: node, View: &keeper.View, Cache: m.cache, Children: r.newChildren(node), Programs: programs.Node,
+		Certified: m.renewal.Certified(), Excluded: m.attachment.Excluded(),
+	}
+	m.renewal.RestartHolders, m.keysApplied = m.worker.RestartHolders, m.renewal.Applied
+
+	keeper.Claim, keeper.Trust.Pins = m.renewal.Claim, func() []pki.Pin { return trust.Authorities().Pins() }
+	m.tunnel.Handle(keeper.Requests)
+	maps.Copy(keeper.Requests, m.volumes.Disk.Requests())
+	protocol.Keys.Offer(keeper.Requests, func() protocol.KeysReply { return protocol.KeysReply{Serial: m.keysApplied()} })
+	return m, nil
+}
+
+// start returns when ctx has ended and the worker's children have stopped.
+func (m *machine) start(ctx, plumbing context.Context) error {
+	r := m.run
+	r.local.Set(&admin.Local{Node: m.node, Record: m.record, Keeper: m.keeper, Children: m.worker.Children, Ready: &r.ready, Renewal: m.renewal, Probe: m.tunnel.Probe})
+	if err := r.listen(plumbing, m.tunnel.Listen); err != nil {
+		return err
+	}
+	if m.record.Get().Removed == nil {
+		r.spawn(plumbing, m.keeper.Run)
+		r.spawn(ctx, m.generations.Run, m.lookout.Run)
+	}
+	reporter := &identity.Reporter{Env: r.env, Node: m.node, Ready: &r.ready, Servers: m.keeper.ServersByName, Links: &m.keeper.Links, CertificateEnd: m.renewal.FirstEnd}
+	firewall := &worker.Firewall{Env: r.env, Node: m.node, Interfaces: m.addresses.Interfaces}
+	r.spawn(ctx, m.attachment.Run, reporter.Run, m.addresses.Run, m.upkeep.Run, m.renewal.Run, firewall.Run, m.volumes.Run, r.socket.ServeMetrics)
+	if m.node.Self.NoPods {
+		<-ctx.Done()
+		return nil
+	}
+	return m.worker.Run(ctx)
+}

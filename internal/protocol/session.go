@@ -1,0 +1,78 @@
+package protocol
+
+import (
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/doctor"
+	"muster/internal/finding"
+	"muster/internal/join"
+	"muster/internal/kube"
+	"muster/internal/wire"
+)
+
+// What a member asks of a server. None of it names its sender: the session has settled that.
+const (
+	Sign   Request[kube.Requests, kube.Certificates] = "sign"
+	Report Request[ReportRequest, ReportReply]       = "report"
+	// Online asks who is attached: to any server or, over the mesh, to the receiver.
+	Online Request[wire.None, MemberList] = "online"
+)
+
+// What a member may ask only if it is a server. A newcomer drives every step, so one that has died is never given a vote.
+const (
+	// Secrets asks for the files of the PKI folder.
+	Secrets   Request[wire.None, map[string][]byte] = "secrets"
+	Arguments Request[wire.None, ServerArguments]   = "arguments"
+	Seat      Request[SeatRequest, SeatReply]       = "seat"
+	Promote   Request[wire.None, SeatReply]         = "promote"
+)
+
+// What a server asks of a member.
+const (
+	Probe Request[MemberList, doctor.Row] = "probe"
+	Keys  Request[wire.None, KeysReply]   = "keys"
+)
+
+// MostFindings bounds what one member reports.
+const MostFindings = 24
+
+// ReportRequest replaces what the member last reported.
+type ReportRequest struct {
+	Findings []*finding.Finding `json:"findings"`
+	Vitals   *join.Vitals       `json:"vitals,omitempty"`
+}
+
+// ReportReply lets the member compare clocks.
+type ReportReply struct {
+	Time time.Time `json:"time"`
+}
+
+// MemberList names members by ID.
+type MemberList struct {
+	IDs []string `json:"ids"`
+}
+
+// ServerArguments are those of one server's control plane. They may hold secrets.
+type ServerArguments struct {
+	Server    string        `json:"server"`
+	Arguments config.Values `json:"arguments"`
+}
+
+// SeatRequest asks for a place in etcd.
+type SeatRequest struct {
+	HasData bool `json:"hasData"`
+	// Reaches lists the servers that the newcomer has a session with.
+	Reaches []string `json:"reaches"`
+}
+
+// SeatReply says "not yet" by Wait, and "carry on with your data" by having no Members.
+type SeatReply struct {
+	Wait    bool     `json:"wait,omitempty"`
+	Members []string `json:"members,omitempty"`
+}
+
+// KeysReply has the serial of the newest roster.Keys that the member has fully applied.
+type KeysReply struct {
+	Serial int `json:"serial"`
+}

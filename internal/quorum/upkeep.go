@@ -1,0 +1,79 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"muster/internal/datastore"
+	"muster/internal/finding"
+	"muster/internal/loop"
+	"muster/internal/plan"
+)
+
+const upkeepInterval = 30 * time.Second
+
+var errNotWhole = errors.New("a voter's etcd does not work")
+
+// Upkeep watches this server's own etcd: its disk, and the size of its database.
+type Upkeep struct {
+	Env    *loop.Env
+	Node   *plan.Node
+	Client Client
+	Votes  *Votes
+	// StepDown passes the lead on, if this server has it.
+	StepDown func(context.Context) error
+
+	syncs datastore.Syncs
+	// wasFragmented is the verdict of the last step.
+	wasFragmented bool
+}
+
+// Run returns when ctx ends, and at once on a server without etcd.
+func (u *Upkeep) Run(ctx context.Context) {
+	if !u.Node.Self.NoEtcd {
+		u.Env.Keep(ctx, loop.New("etcd's upkeep", upkeepInterval, u.step))
+	}
+}
+
+func (u *Upkeep) step(ctx context.Context) error {
+	quick, cancel := context.WithTimeout(ctx, etcdTimeout)
+	defer cancel()
+	if syncs, err := u.Client.Syncs(quick); err == nil {
+		u.Env.Board.Set("etcd's disk", syncs.Slow(u.syncs, u.Node.Paths.Data))
+		u.syncs = syncs
+	}
+	status, err := u.Client.Status(quick)
+	if err != nil {
+		return nil
+	}
+	const longestPause = 5 * time.Minute
+	ctx, cancel = context.WithTimeout(ctx, longestPause)
+	defer cancel()
+	if status.Full {
+		u.Env.Board.Set("etcd's size", finding.New(finding.DatastoreFull, "etcd's database is full, and takes no writes").
+			With("size", "%d MiB, of which %d in use", status.Size>>20, status.InUse>>20))
+		return u.Client.MakeRoom(ctx, status)
+	}
+	u.Env.Board.Set("etcd's size", nil)
+	// At first sight a compaction may still be freeing space, which the pause would then not win back.
+	settled := u.wasFragmented && status.Fragmented()
+	u.wasFragmented = status.Fragmented()
+	// A pause of this member is as good as its failure, which only a whole cluster can afford.
+	if !settled || len(u.Votes.Count().Missing) > 0 {
+		return nil
+	}
+	err = u.Client.Defragment(ctx, func(ctx context.Context) error {
+		// The wait for this server's turn may have been long.
+		if u.Votes.Recount(ctx); len(u.Votes.Count().Missing) > 0 {
+			return errNotWhole
+		}
+		u.Env.Log.Info(fmt.Sprintf("defragmenting etcd: %d of %d MiB are in use", status.InUse>>20, status.Size>>20))
+		return u.StepDown(ctx)
+	})
+	if errors.Is(err, errNotWhole) {
+		return nil
+	}
+	return err
+}

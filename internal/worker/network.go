@@ -1,0 +1,107 @@
+package worker
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"muster/internal/kube"
+	"muster/internal/latest"
+	"muster/internal/link"
+	"muster/internal/loop"
+	"muster/internal/payload"
+	"muster/internal/podnet"
+	"muster/internal/roster"
+	"muster/internal/supervise"
+)
+
+const (
+	networkInterval = 30 * time.Second
+	// dnsReportInterval is how long a mistake in the DNS's ConfigMap goes unreported.
+	dnsReportInterval = 5 * time.Second
+)
+
+// startNetwork keeps the pod network in repair until ctx ends. It returns the
+// kubelet's resolv.conf once the network is set up, and fails only if ctx ends first.
+func (w *Worker) startNetwork(ctx context.Context, network podnet.Network) (string, error) {
+	var networked latest.Value[bool]
+	var resolvConf latest.Value[string]
+	w.keep(ctx, "pod network", networkInterval, func(context.Context) error {
+		current := network
+		current.RoutedNetworks = w.routedNetworks()
+		warning, err := current.Apply(w.overlayPeers())
+		w.Env.Board.Set("peers' pods", warning.OrNil())
+		if err == nil {
+			networked.Set(true)
+		}
+		return err
+	}, w.View)
+	if network.Backend == podnet.OtherCNI {
+		w.keep(ctx, "CNI", dnsReportInterval, func(context.Context) error { return podnet.AwaitedCNI() })
+	}
+	if !network.NoDNS {
+		w.keep(ctx, "node names", networkInterval, func(context.Context) error {
+			return network.PublishNodeNames(w.View.Get().Peers)
+		}, w.View)
+		w.keep(ctx, podnet.CustomDNS, dnsReportInterval, func(context.Context) error { return network.CustomDNSProblems().OrNil() })
+	}
+	w.keep(ctx, "policies and load balancers", loop.CheckInterval, func(context.Context) error { return network.RefusedRules() })
+	w.keep(ctx, "resolvers", networkInterval, func(context.Context) error {
+		path, warning, err := network.Resolvers()
+		if err == nil {
+			resolvConf.Set(path)
+			w.Env.Board.Set("name servers", warning.OrNil())
+		}
+		return err
+	})
+	// With the CNI configuration there first, containerd reports a ready network at the kubelet's first question.
+	if _, err := networked.Await(ctx, latest.True); err != nil {
+		return "", err
+	}
+	return resolvConf.Await(ctx, func(path string) bool { return path != "" })
+}
+
+// networkProcesses are the children that start with the kubelet.
+func (w *Worker) networkProcesses(network podnet.Network) []supervise.Process {
+	if network.NoDNS {
+		return []supervise.Process{network.ProxyProcess()}
+	}
+	return []supervise.Process{network.ProxyProcess(), network.DNSProcess()}
+}
+
+// routedNetworks prefers a server's own roster to its view, which may have come from a server of an older build.
+func (w *Worker) routedNetworks() []netip.Prefix {
+	if w.Roster != nil {
+		if members := w.Roster.Get(); members != nil && members.Cluster != nil {
+			return members.Cluster.Settings.RoutedNetworks
+		}
+	}
+	// A server's own flags are about to be stored, so the view may still lack them.
+	return w.View.Get().Cluster.Settings.Adjusted(w.Node.Given).RoutedNetworks
+}
+
+func (w *Worker) network(programs payload.Programs) podnet.Network {
+	return podnet.Network{
+		Paths: w.Node.Paths, Programs: programs, NodeName: w.Node.Self.Name, Self: podnet.PeerOf(w.Node.Self, w.Node.Settings),
+		Backend: w.Node.Backend(), NodeKey: w.Node.Key, NoDNS: !w.Node.Settings.Runs(roster.CoreDNS),
+		ClusterCIDRs: w.Node.Settings.ClusterCIDRs, ServiceCIDRs: w.Node.Settings.ServiceCIDRs,
+		ClusterDNS: w.Node.Settings.ClusterDNS, ClusterDomain: w.Node.Settings.ClusterDomain,
+		APIServiceIP: w.Node.Settings.APIServiceIP(), BalancerPort: link.BalancerPort,
+		ProxyKubeconfig: w.Cache.Kubeconfig(kube.ProxyClient), DNSKubeconfig: w.Cache.Kubeconfig(kube.DNSClient),
+		Policy:    w.Node.Settings.Runs(roster.NetworkPolicy) && w.Node.Backend() != podnet.OtherCNI,
+		ServiceLB: w.Node.Settings.Runs(roster.ServiceLB), KubeProxy: w.Node.Settings.Runs(roster.KubeProxy),
+		External: w.Node.Self.External, BindAddress: w.Node.Local.BindAddress, KubeletPort: kube.KubeletPort,
+		ResolvConf: w.Node.Config.ResolvConf, ProxyArgs: w.Node.Config.KubeProxyArgs, NodeKubeconfig: w.Cache.Kubeconfig(kube.KubeletClient),
+	}
+}
+
+func (w *Worker) overlayPeers() []podnet.Peer {
+	var peers []podnet.Peer
+	for _, peer := range w.View.Get().Peers {
+		// A stock kubelet has no end of an overlay, but plain routes lead to it.
+		if !peer.NoPods && peer.ID != w.Node.Self.ID && (!peer.Kubeadm || peer.Located() && w.Node.Settings.Backend() == roster.HostGW) {
+			peers = append(peers, podnet.PeerOf(peer, w.Node.Settings))
+		}
+	}
+	return peers
+}
