@@ -18,6 +18,7 @@ import (
 	"muster/internal/cli/labcli"
 	"muster/internal/config"
 	"muster/internal/finding"
+	"muster/internal/lab"
 	"muster/internal/logbook"
 	"muster/internal/node"
 	"muster/internal/offline"
@@ -37,6 +38,7 @@ var usageCodes = []finding.Code{finding.ConfigInvalid, finding.TokenMalformed, f
 
 // Main runs a command line, and returns the exit status.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	lab.RehearseClock()
 	root := newRoot()
 	root.SetArgs(args)
 	root.SetIn(stdin)

@@ -3,9 +3,9 @@ package clock
 
 import (
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"muster/internal/finding"
@@ -14,17 +14,19 @@ import (
 // Tolerance is how far two machines' clocks may differ.
 const Tolerance = 5 * time.Minute
 
-// OffsetVariable names a file that holds a duration such as "-3h". Lab hosts
-// share one kernel and so one clock; this is how a wrong one is rehearsed.
-const OffsetVariable = "MUSTER_LAB_CLOCK_FILE"
+var shift atomic.Pointer[func() time.Duration]
+
+// Shift makes Now wrong by what offset returns at each call, for a rehearsal or a test.
+func Shift(offset func() time.Duration) (undo func()) {
+	shift.Store(&offset)
+	return func() { shift.Store(nil) }
+}
 
 // Now returns the wall time, in UTC.
 func Now() time.Time {
 	now := time.Now().UTC()
-	if path := os.Getenv(OffsetVariable); path != "" {
-		text, _ := os.ReadFile(path)
-		offset, _ := time.ParseDuration(strings.TrimSpace(string(text)))
-		now = now.Add(offset)
+	if offset := shift.Load(); offset != nil {
+		return now.Add((*offset)())
 	}
 	return now
 }

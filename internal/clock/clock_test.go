@@ -1,8 +1,6 @@
 package clock_test
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -35,14 +33,11 @@ func TestSpan(t *testing.T) {
 	}
 }
 
-func TestNowFollowsTheOffsetFile(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "offset")
-	t.Setenv(clock.OffsetVariable, path)
+func TestNowFollowsAShift(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		undo := clock.Shift(func() time.Duration { return -3 * time.Hour })
+		testkit.Equal(t, clock.Now(), time.Now().Add(-3*time.Hour).UTC())
+		undo()
 		testkit.Equal(t, clock.Now(), time.Now().UTC())
-		for text, want := range map[string]time.Duration{"-3h\n": -3 * time.Hour, "nonsense": 0} {
-			testkit.OK(t, os.WriteFile(path, []byte(text), 0o600))
-			testkit.Equal(t, clock.Now(), time.Now().Add(want).UTC())
-		}
 	})
 }

@@ -3,8 +3,6 @@ package join_test
 import (
 	"context"
 	"crypto/tls"
-	"os"
-	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -59,9 +57,8 @@ func lastAttempt(cluster *jointest.Cluster) join.Attempt {
 
 // setClock moves the clock of both ends.
 func setClock(t testing.TB, now time.Time) {
-	path := filepath.Join(t.TempDir(), "clock")
-	testkit.OK(t, os.WriteFile(path, []byte(time.Until(now).String()), 0o600))
-	t.Setenv(clock.OffsetVariable, path)
+	offset := time.Until(now)
+	t.Cleanup(clock.Shift(func() time.Duration { return offset }))
 }
 
 // connect opens a connection as the machine, from 127.0.0.host, and says nothing yet.

@@ -6,15 +6,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"muster/internal/clock"
 	"muster/internal/finding"
+	"muster/internal/lab"
 )
 
 // ClockFile holds the offset of a wrong clock, for a process that is given WrongClock.
 const ClockFile = "/etc/clock-offset"
 
 // WrongClock is the variable that makes Muster read ClockFile.
-const WrongClock = clock.OffsetVariable + "=" + ClockFile
+const WrongClock = lab.ClockVariable + "=" + ClockFile
 
 // Fit are the obstacles in the machine itself: its name, clock and version.
 var Fit = []Obstacle{
