@@ -89,22 +89,28 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E env PATH=$$PATH)
 GO_TEST := go test -trimpath -count 1
 
 test: test-inputs ## Lint, then the unit tests and the main scenarios
-	@$(MAKE) --no-print-directory lint test-unit
-	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -p 1 -timeout 60m $(NAMESPACE_PACKAGES)
+	@$(MAKE) --no-print-directory lint test-unit RACE=1
+	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -p 1 -parallel $(LABS) -timeout 60m $(NAMESPACE_PACKAGES)
 
-# Each package that has tests which need root. They run one at a time, as each may hold a cluster.
+# How many scenarios run side by side. Each waits about half of the time.
+LABS ?= $(shell echo $$(($$(nproc) + 1)))
+
+# Each package that has tests which need root. They run one at a time, as each may hold clusters.
 NAMESPACE_PACKAGES = $(sort $(dir $(shell grep -rl --include '*_test.go' '^//go:build e2e' ./internal ./test)))
 
-test-unit: ## Only the tests that need neither root nor a build
-	$(GO_TEST) ./...
-	cd upstream && $(GO_TEST) -tags $(UPSTREAM_TAGS) ./internal/...
+# The race detector needs cgo, and so a build of its own of all that the tests import.
+UNIT_TEST = $(if $(RACE),CGO_ENABLED=1 $(GO_TEST) -race,$(GO_TEST))
+
+test-unit: ## Only the tests that need neither root nor a build; RACE=1 adds the race detector
+	$(UNIT_TEST) ./...
+	cd upstream && $(UNIT_TEST) -tags $(UPSTREAM_TAGS) ./internal/...
 
 FAMILIES ?= ipv4 ipv6 dual
 RUN ?= .
 test-all: long-test-inputs ## Every scenario on each of FAMILIES; RUN=regexp picks some
 	@for family in $(FAMILIES); do \
 		echo "== $$family"; \
-		MUSTER_TEST_FAMILY=$$family $(GO_TEST) -exec '$(AS_ROOT)' -tags e2e,long -timeout 120m -run '$(RUN)' ./test/e2e || failed="$$failed $$family"; \
+		MUSTER_TEST_FAMILY=$$family $(GO_TEST) -exec '$(AS_ROOT)' -tags e2e,long -parallel $(LABS) -timeout 120m -run '$(RUN)' ./test/e2e || failed="$$failed $$family"; \
 	done; \
 	[ -z "$$failed" ] || { echo "failed on:$$failed"; exit 1; }
 

@@ -12,6 +12,7 @@ import (
 	"crypto/rand"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -57,10 +58,16 @@ func StartExactly(t *testing.T, family lab.Family) *Cluster {
 	return manage(t, l, family)
 }
 
-// NewLabName checks that labs can run, sweeps away those of killed test runs,
-// and returns a name that no lab has.
+// sideBySide holds the tests that have called Parallel, which none may do twice.
+var sideBySide sync.Map
+
+// NewLabName checks that labs can run, sweeps away those of killed test runs, and returns a
+// name that no lab has. A scenario mostly waits, so it runs beside others, as far as -parallel allows.
 func NewLabName(t *testing.T) string {
 	t.Helper()
+	if _, marked := sideBySide.LoadOrStore(t, true); !marked {
+		t.Parallel()
+	}
 	if os.Geteuid() != 0 {
 		t.Fatal("end-to-end tests need root, to make namespaces")
 	}
