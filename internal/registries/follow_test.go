@@ -1,14 +1,18 @@
 package registries
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"muster/internal/finding"
+	"muster/internal/latest"
 	"muster/internal/state"
 	"muster/internal/testkit"
 )
@@ -104,5 +108,41 @@ func TestPullNeverSeesHalfAChange(t *testing.T) {
 		if err := <-saved; err != nil {
 			t.Fatal(err)
 		}
+	}
+}
+
+func TestChangesAreTakenUpWithNoPoll(t *testing.T) {
+	const text = "mirrors:\n  %s: {endpoint: m}\n"
+	for name, prepare := range map[string]func(t *testing.T, file string) (written string){
+		"a file that is edited": func(t *testing.T, file string) string { return write(t, file, fmt.Sprintf(text, "old")) },
+		"a folder that is made later": func(t *testing.T, file string) string {
+			testkit.OK(t, os.Remove(filepath.Dir(file)))
+			return file
+		},
+		"the target of a link": func(t *testing.T, file string) string {
+			target := write(t, t.TempDir()+"/elsewhere.yaml", fmt.Sprintf(text, "old"))
+			testkit.OK(t, os.Symlink(target, file))
+			return target
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := &node{t: t, file: t.TempDir() + "/registries.yaml", paths: state.Paths{Data: t.TempDir()}}
+			written := prepare(t, n.file)
+			n.reboot()
+			// The first step learns the files' names, and two more settle on them.
+			testkit.OK(t, errors.Join(n.Step(), n.Step(), n.Step()))
+			var steps latest.Value[int]
+			testkit.Go(t, func(ctx context.Context) {
+				n.Run(ctx, time.Hour, func(error) { steps.Update(func(count int) int { return count + 1 }) })
+			})
+			// A step that follows a stir shows that the folders are watched.
+			for ctx := testkit.Context(t); steps.Get() == 0 && latest.Sleep(ctx, 10*time.Millisecond); {
+				testkit.OK(t, os.WriteFile(filepath.Join(foldersOf([]string{written})[0], "stir"), nil, 0o600))
+			}
+			testkit.OK(t, os.MkdirAll(filepath.Dir(written), 0o700))
+			write(t, written, fmt.Sprintf(text, "new"))
+			testkit.Await(t, &steps, func(int) bool { return state.Exists(filepath.Join(HostsDir(n.paths), "new", "hosts.toml")) })
+		})
 	}
 }

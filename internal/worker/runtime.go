@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"time"
 
 	"muster/internal/containers"
 	"muster/internal/host"
@@ -19,8 +18,6 @@ import (
 	"muster/internal/state"
 	"muster/internal/supervise"
 )
-
-const registriesInterval = time.Second
 
 // startRuntime returns once pods can be started, and fails only if the run ends first.
 func (w *Worker) startRuntime(ctx context.Context, programs payload.Programs) (runtime containers.Runtime, err error) {
@@ -122,11 +119,8 @@ func (w *Worker) followRegistries(ctx context.Context) (*os.File, error) {
 	}
 	defer func() { _ = listener.Close() }()
 	follower := registries.NewFollower(w.Node.Config.PrivateRegistry, w.Node.Paths, listener.Addr().(*net.TCPAddr).AddrPort())
-	w.Env.Board.Set("registries", follower.Step())
-	w.tasks.Go(func() {
-		for latest.Sleep(ctx, registriesInterval) {
-			w.Env.Board.Set("registries", follower.Step())
-		}
-	})
+	report := func(problem error) { w.Env.Board.Set("registries", problem) }
+	report(follower.Step())
+	w.tasks.Go(func() { follower.Run(ctx, loop.CheckInterval, report) })
 	return listener.File()
 }
