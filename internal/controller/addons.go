@@ -34,8 +34,8 @@ func (c *Controllers) keepAddons(ctx context.Context) {
 	_, _ = c.Ready.Await(starting, latest.True)
 
 	applier, releases := &manifests.Applier{Client: c.Client, Board: c.Env.Board, Log: c.Env.Log}, c.chartController()
-	defer applier.Forget()
-	defer releases.Forget()
+	defer applier.Withdraw()
+	defer releases.Stop()
 	defer c.Env.Board.Set("traefik", nil)
 	applying, manifestsDue := loop.WhenDue(func(ctx context.Context) (time.Time, error) { return c.applyManifests(ctx, applier) })
 	installing, chartsDue := loop.WhenDue(func(ctx context.Context) (time.Time, error) { return c.syncCharts(ctx, releases) })
@@ -92,7 +92,7 @@ func (c *Controllers) syncCharts(ctx context.Context, releases *charts.Controlle
 			WithFix("start a server with --enable helm-controller, or with --disable traefik").AsWarning()
 	}
 	if c.Env.Board.Set("traefik", conflict.OrNil()); !c.runs(roster.HelmController) {
-		releases.Forget()
+		releases.Stop()
 		return time.Time{}, nil
 	}
 	return releases.Sync(ctx)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
@@ -17,20 +16,19 @@ import (
 	"k8s.io/client-go/rest"
 
 	"muster/internal/address"
-	"muster/internal/latest"
 )
 
 const (
 	fieldManager = "muster"
+	nodesPath    = "/api/v1/nodes"
 	// requestTimeout is above an admission webhook's default, so that the API
 	// server's own error, which names the webhook, arrives first.
 	requestTimeout = 15 * time.Second
 )
 
 var (
-	nodesResource  = schema.GroupVersionResource{Version: "v1", Resource: "nodes"}
-	podsResource   = schema.GroupVersionResource{Version: "v1", Resource: "pods"}
-	eventsResource = schema.GroupVersionResource{Version: "v1", Resource: "events"}
+	nodesResource = schema.GroupVersionResource{Version: "v1", Resource: "nodes"}
+	podsResource  = schema.GroupVersionResource{Version: "v1", Resource: "pods"}
 )
 
 // Client is the supervisor's way into the API. It is untyped, because linking
@@ -51,8 +49,13 @@ func (c Cache) SupervisorClient(api address.Endpoint) (*Client, error) {
 func (c Cache) NodeClient() (*Client, error) { return c.client(KubeletClient, Balancer) }
 
 func (c Cache) client(credential Credential, api address.Endpoint) (*Client, error) {
-	httpClient := &http.Client{Transport: &renewingTransport{cache: c, credential: credential}}
-	config := dynamic.ConfigFor(&rest.Config{Host: api.URL(), QPS: -1, WarningHandler: rest.NoWarnings{}})
+	return NewClient(api.URL(), &renewingTransport{cache: c, credential: credential})
+}
+
+// NewClient returns a client of the API at the URL. The transport supplies its credentials.
+func NewClient(url string, transport http.RoundTripper) (*Client, error) {
+	httpClient := &http.Client{Transport: transport}
+	config := dynamic.ConfigFor(&rest.Config{Host: url, QPS: -1, WarningHandler: rest.NoWarnings{}})
 	client := &Client{http: httpClient}
 	var objectsErr, metadataErr, rawErr error
 	client.objects, objectsErr = dynamic.NewForConfigAndClient(config, httpClient)
@@ -95,29 +98,4 @@ func (c *Client) Apply(ctx context.Context, resource string, content map[string]
 // Ready returns nil if the API server says that it is ready.
 func (c *Client) Ready(ctx context.Context) error {
 	return c.raw.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
-}
-
-// NodeReady reports whether Kubernetes has the named Node as Ready.
-func (c *Client) NodeReady(ctx context.Context, name string) bool {
-	node, err := c.objects.Resource(nodesResource).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return false
-	}
-	conditions, _, _ := unstructured.NestedSlice(node.Object, "status", "conditions")
-	for _, item := range conditions {
-		if condition, _ := item.(object); condition["type"] == "Ready" {
-			return condition["status"] == "True"
-		}
-	}
-	return false
-}
-
-// AwaitNode returns once the named Node is Ready. With networkLater, it may also say that it has no CNI.
-func (c *Client) AwaitNode(ctx context.Context, name string, networkLater bool) error {
-	for latest.Sleep(ctx, 100*time.Millisecond) {
-		if networkLater && c.NodeAwaitsNetwork(ctx, name) || c.NodeReady(ctx, name) {
-			return nil
-		}
-	}
-	return ctx.Err()
 }

@@ -95,7 +95,7 @@ func (n Nodes) Describe(ctx context.Context, member *roster.Member) error {
 			NodeInfo  struct{ Architecture, KubeletVersion string }
 		}
 	}
-	body, err := n.Client.raw.Get().AbsPath("/api/v1/nodes", member.Name).Timeout(requestTimeout).DoRaw(ctx)
+	body, err := n.Client.raw.Get().AbsPath(nodesPath, member.Name).Timeout(requestTimeout).DoRaw(ctx)
 	if err != nil || json.Unmarshal(body, &node) != nil {
 		return unlessGone(err)
 	}

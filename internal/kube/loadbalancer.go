@@ -11,7 +11,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -53,7 +52,7 @@ func (l *LoadBalancers) WatchNodes(ctx context.Context) error {
 	if _, err := l.Services.Await(ctx, anyWantsBalancer); err != nil {
 		return err
 	}
-	return follow(ctx, l.Client, "/api/v1/nodes", &l.Nodes)
+	return follow(ctx, l.Client, nodesPath, &l.Nodes)
 }
 
 func anyWantsBalancer(services map[string]service) bool {
@@ -64,9 +63,6 @@ func anyWantsBalancer(services map[string]service) bool {
 	}
 	return false
 }
-
-// Forget makes the next Sync warn of everything.
-func (l *LoadBalancers) Forget() { l.warned = nil }
 
 // Sync writes what has changed. With the load balancer off, it only withdraws what Muster once wrote.
 func (l *LoadBalancers) Sync(ctx context.Context, members *roster.State) (err error) {
@@ -136,20 +132,11 @@ func (l *LoadBalancers) writeStatus(ctx context.Context, s service, status objec
 }
 
 func (l *LoadBalancers) warn(ctx context.Context, s service, w warning) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	now := metav1.NewTime(clock.Now())
-	event := &unstructured.Unstructured{Object: object{
-		"apiVersion": "v1", "kind": "Event", "metadata": object{"generateName": s.Metadata.Name + "."},
-		"involvedObject": object{"apiVersion": "v1", "kind": "Service", "namespace": s.Metadata.Namespace, "name": s.Metadata.Name, "uid": w.uid},
-		"source":         object{"component": balancerManager},
-		"type":           "Warning", "reason": w.reason, "message": w.message,
-		"count": 1, "firstTimestamp": now, "lastTimestamp": now,
-	}}
-	_, err := l.Client.objects.Resource(eventsResource).Namespace(s.Metadata.Namespace).Create(ctx, event, metav1.CreateOptions{})
+	about := Reference{APIVersion: "v1", Kind: "Service", Namespace: s.Metadata.Namespace, Name: s.Metadata.Name, UID: w.uid}
+	err := l.Client.Record(ctx, Event{About: about, Type: Warning, Reason: w.reason, Message: w.message, Component: balancerManager})
 	// A namespace that is being deleted takes no Events.
-	if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("record an Event for Service %s: %w", s.key(), err)
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		return nil
 	}
-	return nil
+	return err
 }

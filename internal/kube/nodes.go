@@ -7,15 +7,13 @@ import (
 	"hash/crc32"
 	"maps"
 	"net/netip"
-	"slices"
-	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"muster/internal/clock"
 	"muster/internal/finding"
@@ -27,6 +25,9 @@ const memberAnnotation = "muster/member-id"
 
 // Nodes that are made together are recorded in one commit to the roster.
 const parallelNodes = 64
+
+// Only a list shows that a Node was deleted before the roster had its UID.
+const relistNodesAfter = 2 * time.Minute
 
 // Nodes keeps Kubernetes' Nodes and the roster in step. Any number of servers may run it at once.
 type Nodes struct {
@@ -170,20 +171,6 @@ func nodeAddresses(member *roster.Member) []object {
 	return append(listed, object{"type": "Hostname", "address": member.Name})
 }
 
-// NodeAwaitsNetwork reports whether the named Node's kubelet says that it has no CNI.
-func (c *Client) NodeAwaitsNetwork(ctx context.Context, name string) bool {
-	node, err := c.objects.Resource(nodesResource).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return false
-	}
-	conditions, _, _ := unstructured.NestedSlice(node.Object, "status", "conditions")
-	return slices.ContainsFunc(conditions, func(item any) bool {
-		condition, _ := item.(object)
-		message, _ := condition["message"].(string)
-		return condition["type"] == "Ready" && strings.Contains(message, "container runtime network not ready")
-	})
-}
-
 func (n Nodes) clean(ctx context.Context, removed *roster.Member) error {
 	ctx, cancel := context.WithTimeout(ctx, 4*requestTimeout)
 	defer cancel()
@@ -226,41 +213,42 @@ func (n Nodes) clear(ctx context.Context, member *roster.Member, stillDue func(*
 	return nil
 }
 
+// nodeIdentity tells a Node from another of the same name.
+type nodeIdentity struct {
+	Metadata struct {
+		UID         string
+		Annotations map[string]string
+	}
+}
+
 // WatchDeletions removes the member of each Node that is deleted, or was while
 // nobody watched. It returns when its watch ends.
 func (n Nodes) WatchDeletions(ctx context.Context) error {
 	// The roster is read first, so that every UID in it is older than the list.
 	members := n.Roster.Latest.Get()
-	nodes := n.Client.metadata.Resource(nodesResource)
-	list, err := nodes.List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	exists := map[string]bool{}
-	for _, node := range list.Items {
-		exists[string(node.UID)] = true
-	}
-	for _, member := range members.In(roster.Active) {
-		if member.NodeUID != "" && !exists[member.NodeUID] {
-			if err := n.deleted(ctx, member.ID, member.NodeUID); err != nil {
-				return err
+	return watch[nodeIdentity]{
+		path: nodesPath, metadataOnly: true, span: relistNodesAfter,
+		listed: func(nodes []nodeIdentity) error {
+			exists := map[string]bool{}
+			for _, node := range nodes {
+				exists[node.Metadata.UID] = true
 			}
-		}
-	}
-	const watchSeconds = 120
-	watcher, err := nodes.Watch(ctx, metav1.ListOptions{ResourceVersion: list.ResourceVersion, TimeoutSeconds: new(int64(watchSeconds))})
-	if err != nil {
-		return err
-	}
-	defer watcher.Stop()
-	for event := range watcher.ResultChan() {
-		if node, ok := event.Object.(metav1.Object); ok && event.Type == watch.Deleted {
-			if err := n.deleted(ctx, node.GetAnnotations()[memberAnnotation], string(node.GetUID())); err != nil {
-				return err
+			for _, member := range members.In(roster.Active) {
+				if member.NodeUID != "" && !exists[member.NodeUID] {
+					if err := n.deleted(ctx, member.ID, member.NodeUID); err != nil {
+						return err
+					}
+				}
 			}
-		}
-	}
-	return nil
+			return nil
+		},
+		changed: func(node nodeIdentity, deleted bool) error {
+			if !deleted {
+				return nil
+			}
+			return n.deleted(ctx, node.Metadata.Annotations[memberAnnotation], node.Metadata.UID)
+		},
+	}.run(ctx, n.Client)
 }
 
 func (n Nodes) deleted(ctx context.Context, id, uid string) error {

@@ -68,9 +68,6 @@ func (o *Objects) Apply(ctx context.Context, members *roster.State) (err error) 
 	return errors.Join(o.applyDNS(ctx, members), err, o.applyAddresses(ctx, members), o.applyKubeadm(ctx, members))
 }
 
-// Forget makes the next Apply write everything, since another server may have written meanwhile.
-func (o *Objects) Forget() { o.applied = nil }
-
 func (o *Objects) apply(ctx context.Context, m manifest) error {
 	m.content["apiVersion"], m.content["kind"] = m.apiVersion, m.kind
 	m.content["metadata"] = object{"name": m.name, "namespace": m.namespace, "labels": m.labels}

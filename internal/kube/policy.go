@@ -28,9 +28,6 @@ func (r *PolicyRights) Watch(ctx context.Context) error {
 	return follow(ctx, r.Client, "/apis/networking.k8s.io/v1/networkpolicies", &r.Policies)
 }
 
-// Forget makes the next Apply write everything, since another server may have written meanwhile.
-func (r *PolicyRights) Forget() { r.objects.Forget() }
-
 // Apply writes the role and its binding.
 func (r *PolicyRights) Apply(ctx context.Context, enforced bool) (err error) {
 	policies := r.Policies.Get()

@@ -10,7 +10,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"muster/internal/clock"
@@ -59,9 +58,6 @@ func messageOf(f *finding.Finding) string {
 	return fmt.Sprintf("%.1000s", finding.Printable(f.Error()+"; fix: "+f.Fix))
 }
 
-// Forget makes the next Show publish everything, since another server may have done so meanwhile.
-func (r *Reporter) Forget() { r.shown = nil }
-
 // Show publishes what has changed. findingsOf reports false for a member that has told this server nothing.
 func (r *Reporter) Show(ctx context.Context, members *roster.State, findingsOf func(id string) ([]*finding.Finding, bool)) (err error) {
 	shown := map[string]shownHealth{}
@@ -81,19 +77,12 @@ func (r *Reporter) Show(ctx context.Context, members *roster.State, findingsOf f
 func (r *Reporter) show(ctx context.Context, member *roster.Member, findings []*finding.Finding, shown *shownHealth) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	now := metav1.NewTime(clock.Now())
 	var codes []finding.Code
 	for _, f := range findings {
 		if !slices.Contains(shown.codes, f.Code) {
-			event := &unstructured.Unstructured{Object: object{
-				"apiVersion": "v1", "kind": "Event", "metadata": object{"generateName": member.Name + "."},
-				"involvedObject": object{"apiVersion": "v1", "kind": "Node", "name": member.Name, "uid": member.NodeUID},
-				"source":         object{"component": fieldManager, "host": member.Name},
-				"type":           "Warning", "reason": reasonOf(f.Code), "message": messageOf(f),
-				"count": 1, "firstTimestamp": now, "lastTimestamp": now,
-			}}
-			if _, err := r.Client.objects.Resource(eventsResource).Namespace(metav1.NamespaceDefault).Create(ctx, event, metav1.CreateOptions{}); err != nil {
-				return fmt.Errorf("record an Event for %s: %w", member.Name, err)
+			node := Reference{APIVersion: "v1", Kind: "Node", Name: member.Name, UID: member.NodeUID}
+			if err := r.Client.Record(ctx, Event{About: node, Type: Warning, Reason: reasonOf(f.Code), Message: messageOf(f), Host: member.Name}); err != nil {
+				return err
 			}
 			shown.codes = append(shown.codes, f.Code)
 		}
@@ -104,6 +93,7 @@ func (r *Reporter) show(ctx context.Context, member *roster.Member, findings []*
 	if wanted == shown.condition {
 		return nil
 	}
+	now := metav1.NewTime(clock.Now())
 	patch, err := json.Marshal(object{"status": object{"conditions": []any{struct {
 		condition
 		Heartbeat  metav1.Time `json:"lastHeartbeatTime"`

@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -84,8 +83,8 @@ func (a *action) running() bool {
 
 func slot(uid types.UID) string { return "chart:" + string(uid) }
 
-// Forget stops all actions and withdraws the findings, since another server takes over.
-func (c *Controller) Forget() {
+// Stop ends all actions, waits for them, and withdraws the findings.
+func (c *Controller) Stop() {
 	for uid := range c.work {
 		c.drop(uid)
 	}
@@ -109,21 +108,15 @@ func (w *work) interrupt() {
 
 // Watch sets Changed as objects change, until ctx or the watch ends.
 func (c *Controller) Watch(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	// Whichever ends first takes the other along, and gives the reason.
+	ctx, end := context.WithCancel(ctx)
+	defer end()
 	var group errgroup.Group
 	for _, resource := range []schema.GroupVersionResource{chartsResource, configsResource} {
 		group.Go(func() error {
-			defer cancel()
-			watch, err := c.Client.Metadata().Resource(resource).Watch(ctx, metav1.ListOptions{})
-			if err != nil {
+			defer end()
+			if err := c.Client.Notify(ctx, resource, func() { c.Changed.Set(struct{}{}) }); ctx.Err() == nil {
 				return err
-			}
-			defer watch.Stop()
-			// A deletion between two watches is in neither.
-			c.Changed.Set(struct{}{})
-			for range watch.ResultChan() {
-				c.Changed.Set(struct{}{})
 			}
 			return nil
 		})
@@ -131,7 +124,7 @@ func (c *Controller) Watch(ctx context.Context) error {
 	return group.Wait()
 }
 
-// Sync takes the next step for each HelmChart. Actions that it starts last until ctx ends or Forget is
+// Sync takes the next step for each HelmChart. Actions that it starts last until ctx ends or Stop is
 // called. It returns when it wants to be called again, or zero if not until Changed is set.
 func (c *Controller) Sync(ctx context.Context) (due time.Time, err error) {
 	if !c.defined {
@@ -320,7 +313,7 @@ func (c *Controller) conclude(ctx context.Context, h *helmChart, w *work) error 
 	c.Board.Set(slot(h.Metadata.UID), nil)
 	if answer.Action != "" {
 		c.Log.Info(fmt.Sprintf("the HelmChart %s has been %s", h, message))
-		c.announce(ctx, h, "Normal", strings.ToUpper(done[:1])+done[1:], message)
+		c.announce(ctx, h, kube.Normal, strings.ToUpper(done[:1])+done[1:], message)
 	}
 	return nil
 }
@@ -350,7 +343,7 @@ func (c *Controller) fail(ctx context.Context, h *helmChart, w *work, now status
 	}
 	c.Board.Set(slot(h.Metadata.UID), failure(h, what, cause))
 	if cause != w.failure {
-		c.announce(ctx, h, "Warning", failed, cause)
+		c.announce(ctx, h, kube.Warning, failed, cause)
 	}
 	w.failure, w.pause = cause, min(max(2*w.pause, firstRetry), longestRetry)
 	w.retryAt = time.Now().Add(w.pause)

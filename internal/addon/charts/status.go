@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/addon/kept"
 	"muster/internal/clock"
+	"muster/internal/kube"
 )
 
 // The reasons of the condition Ready.
@@ -67,15 +68,9 @@ func (c *Controller) patch(ctx context.Context, h *helmChart, change object, sub
 }
 
 // announce records an Event. The status says the same, so a lost one is not tried again.
-func (c *Controller) announce(ctx context.Context, h *helmChart, eventType, reason, message string) {
-	now := metav1.NewTime(clock.Now())
-	body, _ := json.Marshal(object{
-		"apiVersion": "v1", "kind": "Event", "metadata": object{"generateName": h.Metadata.Name + "."},
-		"involvedObject": object{"apiVersion": groupVersion.String(), "kind": "HelmChart", "namespace": h.Metadata.Namespace, "name": h.Metadata.Name, "uid": h.Metadata.UID},
-		"source":         object{"component": "muster"},
-		"type":           eventType, "reason": reason, "message": message, "count": 1, "firstTimestamp": now, "lastTimestamp": now,
-	})
-	if err := call(ctx, c.Client.Raw().Post().AbsPath("/api/v1").Namespace(h.Metadata.Namespace).Resource("events").Body(body), &struct{}{}); err != nil {
-		c.Log.Debug("record an Event for " + h.String() + ": " + err.Error())
+func (c *Controller) announce(ctx context.Context, h *helmChart, eventType kube.EventType, reason, message string) {
+	about := kube.Reference{APIVersion: groupVersion.String(), Kind: "HelmChart", Namespace: h.Metadata.Namespace, Name: h.Metadata.Name, UID: string(h.Metadata.UID)}
+	if err := c.Client.Record(ctx, kube.Event{About: about, Type: eventType, Reason: reason, Message: message}); err != nil {
+		c.Log.Debug(err.Error())
 	}
 }

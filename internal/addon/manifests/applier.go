@@ -44,11 +44,8 @@ type Applier struct {
 	reported []string
 }
 
-// Forget withdraws the findings, and makes the next Sync apply everything.
-func (a *Applier) Forget() {
-	a.report(nil)
-	*a = Applier{Client: a.Client, Board: a.Board, Log: a.Log}
-}
+// Withdraw takes the findings off the board, once there is to be no further Sync.
+func (a *Applier) Withdraw() { a.report(nil) }
 
 // Stem is the name by which a file is disabled.
 func Stem(file string) string {

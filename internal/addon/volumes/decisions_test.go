@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/kube"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -145,7 +147,7 @@ func TestAVolumeStandsOnlyForItsOwnDirectory(t *testing.T) {
 
 func TestAReservedVolumeIsFoundForItsClaimAlone(t *testing.T) {
 	c := decode[claim](t, `{"metadata":{"namespace":"shop","name":"data","uid":"new"}}`)
-	for ref, want := range map[reference]bool{
+	for ref, want := range map[kube.Reference]bool{
 		{Namespace: "shop", Name: "data"}: true, {Namespace: "shop", Name: "data", UID: "new"}: true,
 		{Namespace: "shop", Name: "data", UID: "old"}: false, {Namespace: "other", Name: "data"}: false, {}: false,
 	} {

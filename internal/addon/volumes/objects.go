@@ -19,7 +19,6 @@ var (
 	classesResource = schema.GroupVersionResource{Group: "storage.k8s.io", Version: "v1", Resource: "storageclasses"}
 	claimsResource  = schema.GroupVersionResource{Version: "v1", Resource: "persistentvolumeclaims"}
 	volumesResource = schema.GroupVersionResource{Version: "v1", Resource: "persistentvolumes"}
-	eventsResource  = schema.GroupVersionResource{Version: "v1", Resource: "events"}
 )
 
 const (
@@ -72,7 +71,7 @@ type (
 			Class         string            `json:"storageClassName"`
 			AccessModes   []string          `json:"accessModes"`
 			Capacity      map[string]string `json:"capacity"`
-			ClaimRef      reference         `json:"claimRef"`
+			ClaimRef      kube.Reference    `json:"claimRef"`
 			Local         struct {
 				Path string `json:"path"`
 			} `json:"local"`

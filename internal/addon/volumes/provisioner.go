@@ -1,7 +1,6 @@
 package volumes
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -10,10 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"muster/internal/clock"
 	"muster/internal/finding"
 	"muster/internal/kube"
 	"muster/internal/latest"
@@ -24,7 +20,6 @@ const (
 	parallelTasks = 8
 	taskTimeout   = 20 * time.Second
 	retryAfter    = 5 * time.Second
-	watchSeconds  = 300
 	// repeatAfter is well within the hour for which Kubernetes keeps an Event.
 	repeatAfter = 10 * time.Minute
 )
@@ -63,30 +58,14 @@ func (a *Alarm) ringLater() {
 
 func (p *Provisioner) on() bool { return p.Members().Cluster.Settings.Runs(roster.LocalStorage) }
 
-// Forget makes the next SyncVolumes tell every node, since another server may have done so meanwhile.
-func (p *Provisioner) Forget() { p.cleared.Clear() }
-
 // WatchClaims sets ClaimsChanged, until its watch ends.
 func (p *Provisioner) WatchClaims(ctx context.Context) error {
-	return p.watch(ctx, claimsResource, &p.ClaimsChanged)
+	return p.Client.Notify(ctx, claimsResource, p.ClaimsChanged.ring)
 }
 
 // WatchVolumes sets VolumesChanged, until its watch ends.
 func (p *Provisioner) WatchVolumes(ctx context.Context) error {
-	return p.watch(ctx, volumesResource, &p.VolumesChanged)
-}
-
-func (p *Provisioner) watch(ctx context.Context, resource schema.GroupVersionResource, alarm *Alarm) error {
-	// With no version to start from, it begins with every object that exists, so nothing falls between two watches.
-	watcher, err := p.Client.Metadata().Resource(resource).Watch(ctx, metav1.ListOptions{TimeoutSeconds: new(int64(watchSeconds))})
-	if err != nil {
-		return err
-	}
-	defer watcher.Stop()
-	for range watcher.ResultChan() {
-		alarm.ring()
-	}
-	return nil
+	return p.Client.Notify(ctx, volumesResource, p.VolumesChanged.ring)
 }
 
 type task func(context.Context) error
@@ -107,25 +86,17 @@ func perform(ctx context.Context, tasks []task, alarm *Alarm) {
 	}
 }
 
-type reference struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Namespace  string `json:"namespace,omitempty"`
-	Name       string `json:"name"`
-	UID        string `json:"uid"`
-}
-
-func referenceTo(kind string, m metav1.ObjectMeta) reference {
-	return reference{"v1", kind, m.Namespace, m.Name, string(m.UID)}
+func referenceTo(kind string, m metav1.ObjectMeta) kube.Reference {
+	return kube.Reference{APIVersion: "v1", Kind: kind, Namespace: m.Namespace, Name: m.Name, UID: string(m.UID)}
 }
 
 type warning struct {
-	about   reference
+	about   kube.Reference
 	message string
 }
 
 // warning makes an Event of the task's failure. Half of the time is kept back for that.
-func (p *Provisioner) warning(about reference, reason string, run task) task {
+func (p *Provisioner) warning(about kube.Reference, reason string, run task) task {
 	return func(ctx context.Context) error {
 		attempt, cancel := context.WithTimeout(ctx, taskTimeout/2)
 		defer cancel()
@@ -138,18 +109,12 @@ func (p *Provisioner) warning(about reference, reason string, run task) task {
 }
 
 // warn records an Event, unless the same one is recent.
-func (p *Provisioner) warn(ctx context.Context, about reference, reason string, trouble error) error {
+func (p *Provisioner) warn(ctx context.Context, about kube.Reference, reason string, trouble error) error {
 	said := warning{about, fmt.Sprintf("%.1000s", finding.Printable(trouble.Error()))}
 	if p.hasWarned(said) {
 		return nil
 	}
-	now := metav1.NewTime(clock.Now())
-	_, err := p.Client.Objects().Resource(eventsResource).Namespace(cmp.Or(about.Namespace, metav1.NamespaceDefault)).Create(ctx, &unstructured.Unstructured{Object: object{
-		"apiVersion": "v1", "kind": "Event", "metadata": object{"generateName": about.UID + "."},
-		"involvedObject": about, "source": object{"component": provisionerName},
-		"type": "Warning", "reason": reason, "message": said.message,
-		"count": 1, "firstTimestamp": now, "lastTimestamp": now,
-	}}, metav1.CreateOptions{})
+	err := p.Client.Record(ctx, kube.Event{About: about, Type: kube.Warning, Reason: reason, Message: said.message, Component: provisionerName})
 	if err == nil {
 		p.noteWarning(said)
 	}
