@@ -103,6 +103,7 @@ UNIT_TEST = $(if $(RACE),CGO_ENABLED=1 $(GO_TEST) -race,$(GO_TEST))
 
 test-unit: ## Only the tests that need neither root nor a build; RACE=1 adds the race detector
 	$(UNIT_TEST) ./...
+	cd contract && $(UNIT_TEST) ./...
 	cd upstream && $(UNIT_TEST) -tags $(UPSTREAM_TAGS) ./internal/...
 
 FAMILIES ?= ipv4 ipv6 dual
@@ -131,14 +132,16 @@ long-test-inputs: test-inputs dist-$(HOSTARCH)
 LINT_VERSION := v2.15.0
 LINT := build/tools/golangci-lint-$(LINT_VERSION)
 
-lint: $(LINT) ## gofmt, go vet and golangci-lint on both modules, and tsc on the page
+lint: $(LINT) ## gofmt, go vet and golangci-lint on all three modules, and tsc on the page
 	@scripts/install-deps.sh tests
-	@unformatted=$$(gofmt -l cmd internal test upstream); [ -z "$$unformatted" ] || { echo "gofmt would change: $$unformatted"; exit 1; }
+	@unformatted=$$(gofmt -l cmd contract internal test upstream); [ -z "$$unformatted" ] || { echo "gofmt would change: $$unformatted"; exit 1; }
 	go vet -trimpath -tags e2e,long,vm,chaos ./...
 	go vet -trimpath -tags e2e ./test/e2e
 	tsc -p internal/ui
+	go -C contract vet -trimpath ./...
 	go -C upstream vet -trimpath -tags $(UPSTREAM_TAGS) ./...
 	GOFLAGS="$$GOFLAGS -trimpath" $(LINT) run ./...
+	cd contract && GOFLAGS="$$GOFLAGS -trimpath" ../$(LINT) run ./...
 	cd upstream && GOFLAGS="$$GOFLAGS -trimpath" ../$(LINT) run ./...
 
 $(LINT):
@@ -153,6 +156,7 @@ $(OUT)/control: $(filter-out upstream/internal/node% upstream/internal/helm% ups
 $(OUT)/node: $(call sources,upstream/cmd/node upstream/internal/node upstream/internal/multicall)
 $(OUT)/kubectl: $(call sources,upstream/cmd/kubectl $(wildcard upstream/internal/helm))
 $(OUT)/muster-policy: $(call sources,upstream/cmd/muster-policy)
+$(addprefix $(OUT)/,datastore control node kubectl): $(call sources,contract)
 
 # One shim runs for every pod, and it speaks only ttrpc.
 $(OUT)/containerd-shim-runc-v2: UPSTREAM_TAGS := $(UPSTREAM_TAGS),no_grpc

@@ -7,13 +7,14 @@ import (
 	"net/http"
 	"path"
 
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/state"
 	"muster/internal/wire"
 )
 
 // RemotePath is where the Kubernetes API offers operations, to callers whom RBAC allows that URL.
-const RemotePath = "/muster/v1/"
+const RemotePath = contract.OperationsPath
 
 // RefusedStatus is the HTTP status of a reply that is a finding.
 const RefusedStatus = http.StatusUnprocessableEntity

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"muster/contract"
 	"muster/internal/api"
 	"muster/internal/cli/console"
 	"muster/internal/config"
@@ -140,7 +141,7 @@ func withRuntime(cmd *cobra.Command, run func(*cobra.Command, containers.Runtime
 	})
 }
 
-func printImages(out io.Writer, images []containers.Image) {
+func printImages(out io.Writer, images []contract.Image) {
 	rows := [][]string{{"NAME", "SIZE", "PINNED", "DIGEST"}}
 	for _, image := range images {
 		digest := fmt.Sprintf("%.12s", strings.TrimPrefix(image.Digest, "sha256:"))

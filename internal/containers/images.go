@@ -12,22 +12,13 @@ import (
 	"syscall"
 	"time"
 
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/payload"
 )
 
-// Image is one name in containerd's store.
-type Image struct {
-	Name   string `json:"name"`
-	Digest string `json:"digest"`
-	// Size is in bytes, as the layers were delivered.
-	Size int64 `json:"size"`
-	// Pinned images are never garbage-collected.
-	Pinned bool `json:"pinned"`
-}
-
 // List returns the node's images, sorted by name.
-func (r Runtime) List(ctx context.Context) ([]Image, error) {
+func (r Runtime) List(ctx context.Context) ([]contract.Image, error) {
 	result, err := r.runImages(ctx, nil, "list", r.Paths.ContainerdSocket())
 	if err != nil {
 		return nil, err
@@ -35,7 +26,7 @@ func (r Runtime) List(ctx context.Context) ([]Image, error) {
 	if result.Error != "" {
 		return nil, r.notRunning(result.Error)
 	}
-	return append([]Image{}, result.Images...), nil
+	return append([]contract.Image{}, result.Images...), nil
 }
 
 // Import imports, unpacks and pins the images of an archive, and returns their
@@ -65,25 +56,18 @@ func (r Runtime) importFrom(ctx context.Context, source string, archive io.Reade
 	switch {
 	case result.Error == "":
 		return names, nil
-	case result.Cause == "unavailable":
+	case result.Cause == contract.RuntimeUnavailable:
 		return names, r.notRunning(result.Error)
-	case result.Cause == "disk-full":
+	case result.Cause == contract.DiskFull:
 		return names, finding.New(finding.DiskFull, "there is no room in %s to import %s", r.Paths.Data, source)
 	}
 	return names, finding.New(finding.ImageUnreadable, "%s cannot be imported", source).With("error", "%s", result.Error)
 }
 
-// outcome is what the node program's "images" component prints.
-type outcome struct {
-	Images []Image `json:"images"`
-	Error  string  `json:"error"`
-	Cause  string  `json:"cause"`
-}
-
-func (r Runtime) runImages(ctx context.Context, input io.Reader, args ...string) (outcome, error) {
+func (r Runtime) runImages(ctx context.Context, input io.Reader, args ...string) (contract.ImagesOutcome, error) {
 	// containerd's client would wait for the socket to appear.
 	if _, err := os.Stat(r.Paths.ContainerdSocket()); err != nil {
-		return outcome{}, r.notRunning(err.Error())
+		return contract.ImagesOutcome{}, r.notRunning(err.Error())
 	}
 	command := exec.CommandContext(ctx, r.Programs.Path(payload.Node), args...)
 	command.Args[0] = "images"
@@ -92,7 +76,7 @@ func (r Runtime) runImages(ctx context.Context, input io.Reader, args ...string)
 	// Asked rather than killed, it releases what it has written so far.
 	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) }
 	command.WaitDelay = 2 * time.Second
-	var result outcome
+	var result contract.ImagesOutcome
 	output, err := command.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		firstLine, _, _ := bytes.Cut(exit.Stderr, []byte("\n"))

@@ -14,6 +14,7 @@ import (
 	"muster/internal/kube"
 	"muster/internal/latest"
 	"muster/internal/loop"
+	"muster/internal/plan"
 	"muster/internal/registries"
 	"muster/internal/roster"
 )
@@ -71,18 +72,23 @@ func manifestIsOff(settings roster.Settings, file string) bool {
 	return !settings.Runs(name) && (file == traefikManifest || !slices.Contains(builtinAddons, name))
 }
 
-func (c *Controllers) chartController() *charts.Controller {
-	paths := c.Node.Paths
-	helm := charts.Helm{
-		Programs: paths.Programs(), Scratch: paths.InData("helm"), ProxyEnv: containers.ProxyVariables(os.Environ()),
+// PackedHelm returns the Helm that is packed into the binary, having removed what a dead run's has left.
+func PackedHelm(node *plan.Node, cache kube.Cache) charts.Helm {
+	helm := charts.Process{
+		Programs: node.Paths.Programs(), Scratch: node.Paths.InData("helm"), ProxyEnv: containers.ProxyVariables(os.Environ()),
 		Kubeconfig: func() (string, error) {
-			return c.Cache.Kubeconfig(kube.SupervisorCredential), c.Cache.WriteKubeconfigs(kube.SupervisorCredential)
+			return cache.Kubeconfig(kube.SupervisorCredential), cache.WriteKubeconfigs(kube.SupervisorCredential)
 		},
 	}
-	// Whatever is there is a dead run's.
 	_ = os.RemoveAll(helm.Scratch)
-	inForce := func() (registries.Config, error) { return registries.InForce(c.Node.Config.PrivateRegistry, paths) }
-	return &charts.Controller{Client: c.Client, Board: c.Env.Board, Log: c.Env.Log, Registries: inForce, Helm: helm}
+	return helm.Run
+}
+
+func (c *Controllers) chartController() *charts.Controller {
+	inForce := func() (registries.Config, error) {
+		return registries.InForce(c.Node.Config.PrivateRegistry, c.Node.Paths)
+	}
+	return &charts.Controller{Client: c.Client, Board: c.Env.Board, Log: c.Env.Log, Registries: inForce, Helm: c.Helm}
 }
 
 func (c *Controllers) syncCharts(ctx context.Context, releases *charts.Controller) (time.Time, error) {

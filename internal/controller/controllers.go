@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"muster/internal/addon/charts"
 	"muster/internal/join"
 	"muster/internal/keys"
 	"muster/internal/kube"
@@ -27,12 +28,12 @@ type Controllers struct {
 	Presence *join.Presence
 	Attempts *join.Attempts
 	Trust    *keys.Trust
-	Cache    kube.Cache
 	Ready    latest.View[bool]
 	// Client goes to whichever API the balancer picks, and Routes are the balancer's.
 	Client    *kube.Client
 	Routes    latest.View[[]link.Route]
 	Manifests *Manifests
+	Helm      charts.Helm
 	// Ask makes a request of a member, and Sign issues certificates to one.
 	Ask  func(ctx context.Context, id, messageType string, request, reply any) error
 	Sign func(ctx context.Context, id string, requests kube.Requests) (kube.Certificates, error)
@@ -40,15 +41,19 @@ type Controllers struct {
 
 // Run returns when ctx ends.
 func (c *Controllers) Run(ctx context.Context) {
+	var folder sync.WaitGroup
+	defer folder.Wait()
+	folder.Go(func() { c.Env.Keep(ctx, loop.New(folderLoop, time.Minute, c.Manifests.watch)) })
+	c.keepKubernetes(ctx)
+}
+
+// keepKubernetes is all that uses the API. Every server keeps the Nodes, and the leader the rest.
+func (c *Controllers) keepKubernetes(ctx context.Context) {
 	var leading sync.WaitGroup
 	defer leading.Wait()
 	leading.Go(func() { loop.WhileLeading(ctx, c.Lead, c.lead) })
 	nodes := c.nodes()
-	c.Env.Keep(ctx,
-		c.withAPI("Nodes", nodes.Sync, &c.Roster.Latest),
-		c.watch("deleted Nodes", nodes.WatchDeletions),
-		loop.New(folderLoop, time.Minute, c.Manifests.watch),
-	)
+	c.Env.Keep(ctx, c.withAPI("Nodes", nodes.Sync, &c.Roster.Latest), c.watch("deleted Nodes", nodes.WatchDeletions))
 }
 
 // lead is what only one server may do at a time: servers can disagree about who is well, and Helm

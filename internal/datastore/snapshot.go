@@ -19,21 +19,13 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/state"
 )
 
-// Snapshot is what a snapshot of etcd was found to hold.
-type Snapshot struct {
-	Revision int64 `json:"revision"`
-	// Objects counts those of Kubernetes.
-	Objects int `json:"objects"`
-	// Records are the roster's, keyed as Client.Load keys them.
-	Records map[string][]byte `json:"records"`
-}
-
-// ReadSnapshot opens a snapshot, and checks its hash and every page of it.
-func ReadSnapshot(ctx context.Context, program, snapshotPath string) (snapshot Snapshot, err error) {
+// ReadSnapshot opens a snapshot, and checks its hash and every page of it. Its records are the roster's, keyed as Client.Load keys them.
+func ReadSnapshot(ctx context.Context, program, snapshotPath string) (snapshot contract.Snapshot, err error) {
 	output, err := runTool(ctx, program, "etcd-inspect", snapshotPath, recordPrefix)
 	if complaint, ok := errors.AsType[toolError](err); ok {
 		return snapshot, finding.New(finding.BackupDamaged, "etcd's snapshot does not open").With("error", "%v", complaint).WithFix("use another backup")

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"muster/contract"
 	"muster/internal/clock"
 	"muster/internal/finding"
 	"muster/internal/roster"
@@ -46,24 +47,24 @@ func WriteGate(paths state.Paths, members *roster.State, presence roster.Presenc
 	for _, record := range members.EndingKubeconfigs(now) {
 		ending[record.ID] = "this kubeconfig ends at " + clock.Stamp(record.Expires) + "; `muster kubeconfig` on a server makes a new one"
 	}
-	return state.WriteJSON(gateFile(paths), object{
-		"members": live, "names": names, "removedNodes": removedNodes, "undeletable": undeletable, "revoked": revoked, "known": known, "ending": ending,
-		"addresses": ownAddresses(members), "kubeadm": members.Cluster.Settings.Runs(roster.Kubeadm),
+	return state.WriteJSON(gateFile(paths), contract.GateRoster{
+		Members: live, Names: names, RemovedNodes: removedNodes, Undeletable: undeletable, Revoked: revoked, Known: known, Ending: ending,
+		Addresses: ownAddresses(members), Kubeadm: members.Cluster.Settings.Runs(roster.Kubeadm),
 	})
 }
 
 // ownAddresses leaves out members that share theirs, as behind two NATs, since it could lead to the wrong one.
-func ownAddresses(members *roster.State) map[string]netip.Addr {
+func ownAddresses(members *roster.State) map[string]string {
 	holders := map[netip.Addr][]string{}
 	for _, member := range members.In(roster.Active) {
 		if len(member.Addresses) > 0 {
 			holders[member.Addresses[0]] = append(holders[member.Addresses[0]], member.Name)
 		}
 	}
-	own := map[string]netip.Addr{}
+	own := map[string]string{}
 	for address, names := range holders {
 		if len(names) == 1 {
-			own[names[0]] = address
+			own[names[0]] = address.String()
 		}
 	}
 	return own
@@ -71,5 +72,5 @@ func ownAddresses(members *roster.State) map[string]netip.Addr {
 
 // KubeconfigInUse reports whether the gate has seen one of the kubeconfigs that are ending.
 func KubeconfigInUse(paths state.Paths, id string) bool {
-	return state.Exists(filepath.Join(filepath.Dir(gateFile(paths)), "used-"+id))
+	return state.Exists(filepath.Join(filepath.Dir(gateFile(paths)), contract.UsedMark+id))
 }

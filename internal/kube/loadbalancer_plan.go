@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"muster/contract"
 	"muster/internal/discovery"
 	"muster/internal/link"
 	"muster/internal/podnet"
@@ -99,6 +100,7 @@ type balancingNode struct {
 		Name        string
 		Labels      map[string]string
 		Annotations struct {
+			// The key is contract.ServiceLBAnnotation.
 			Report string `json:"muster/load-balancer"`
 		}
 	}
@@ -111,8 +113,8 @@ func (n balancingNode) key() string { return n.Metadata.Name }
 
 // entrance is a node that may be listed, with what its "network" child reports.
 type entrance struct {
-	member     *roster.Member
-	Open, Busy []string
+	member *roster.Member
+	contract.ServiceLBReport
 }
 
 func entrancesOf(members *roster.State, nodes map[string]balancingNode) (entrances []entrance) {

@@ -143,7 +143,7 @@ func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, ha
 func (s *server) wireOperations(store *roster.Store, reach *protocol.Reach) {
 	m, env, node, lead, presence, joins := s.machine, s.run.env, s.machine.node, s.steward.Lead(), reach.Presence, s.door.Joins
 	s.controllers = &controller.Controllers{
-		Env: env, Node: node, Roster: store, Lead: lead, Presence: presence, Attempts: joins.Attempts, Trust: m.trust, Cache: m.cache, Ready: &s.run.ready,
+		Env: env, Node: node, Roster: store, Lead: lead, Presence: presence, Attempts: joins.Attempts, Trust: m.trust, Helm: controller.PackedHelm(node, m.cache), Ready: &s.run.ready,
 		Client: s.anyAPI, Routes: &m.keeper.Routes, Manifests: &controller.Manifests{Env: env, Node: node, Mesh: s.mesh}, Ask: reach.Ask, Sign: s.registrar.Sign,
 	}
 	s.admin = &admin.Server{

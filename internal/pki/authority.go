@@ -10,6 +10,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"muster/contract"
 )
 
 const (
@@ -97,10 +99,10 @@ type Subject struct {
 
 // MemberHolder is the Holder of every certificate on a node. The API server
 // honours it only while that member is on the roster.
-func MemberHolder(memberID string) string { return "member:" + memberID }
+func MemberHolder(memberID string) string { return contract.MemberHolder + memberID }
 
 // UserHolder is the Holder of a kubeconfig, which the API server honours until it is revoked.
-func UserHolder(kubeconfigID string) string { return "user:" + kubeconfigID }
+func UserHolder(kubeconfigID string) string { return contract.UserHolder + kubeconfigID }
 
 // HolderOf returns the Holder that a certificate names.
 func HolderOf(certificate *x509.Certificate) string {

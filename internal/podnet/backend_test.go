@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/pki"
 	"muster/internal/roster"
@@ -122,7 +123,7 @@ func TestHostsFileHoldsOnlyNamesAndAddresses(t *testing.T) {
 func TestCustomDNSProblemsNameKeyAndLine(t *testing.T) {
 	n := sample(t, ipv4)
 	testkit.Equal(t, n.CustomDNSProblems() == nil, true)
-	must(t, state.WriteJSON(n.customReport(), []customProblem{{"a.server", 3, "why"}, {"b.db", 0, "\x1b[31m"}}))
+	must(t, state.WriteJSON(n.customReport(), []contract.DNSProblem{{Key: "a.server", Line: 3, Reason: "why"}, {Key: "b.db", Reason: "\x1b[31m"}}))
 	testkit.Contains(t, n.CustomDNSProblems().Text(), "a.server, line 3: why", "b.db: ")
 	testkit.Omits(t, n.CustomDNSProblems().Text(), "\x1b")
 }

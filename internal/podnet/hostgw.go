@@ -8,6 +8,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"muster/contract"
 	"muster/internal/finding"
 )
 
@@ -29,13 +30,13 @@ func isNeighbour(address netip.Addr, link string) bool {
 }
 
 // keepNeighbours takes out of the tunnels the peers that host-gw cannot route to, and names them.
-func keepNeighbours(tunnels []tunnel, isNeighbour func(netip.Addr, string) bool) *finding.Finding {
-	var distant []endpoint
+func keepNeighbours(tunnels []contract.Tunnel, isNeighbour func(netip.Addr, string) bool) *finding.Finding {
+	var distant []contract.Endpoint
 	for i, t := range tunnels {
 		if t.Device.Name == "" {
 			continue // the node has lost its own address, which is a finding of its own
 		}
-		tunnels[i].Peers = slices.DeleteFunc(t.Peers, func(peer endpoint) bool {
+		tunnels[i].Peers = slices.DeleteFunc(t.Peers, func(peer contract.Endpoint) bool {
 			if isNeighbour(peer.Address, t.Device.Name) {
 				return false
 			}
@@ -46,10 +47,10 @@ func keepNeighbours(tunnels []tunnel, isNeighbour func(netip.Addr, string) bool)
 	if len(distant) == 0 {
 		return nil
 	}
-	f := finding.New(finding.OverlayBlocked, "%s is not on this node's network, and host-gw cannot cross a router", distant[0].name).AsWarning().
+	f := finding.New(finding.OverlayBlocked, "%s is not on this node's network, and host-gw cannot cross a router", distant[0].Node).AsWarning().
 		WithFix("put all nodes on one network, and give each its address there as --node-ip; or create the cluster with --flannel-backend vxlan")
 	for _, peer := range distant[:min(len(distant), mostEvidence)] {
-		f = f.With("no route", "to the pods of %s, at %s", peer.name, peer.Address)
+		f = f.With("no route", "to the pods of %s, at %s", peer.Node, peer.Address)
 	}
 	return f
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/roster"
 	"muster/internal/state"
@@ -46,14 +47,7 @@ func hostsFile(members []roster.Peer) string {
 	return text.String()
 }
 
-// customProblem is how the node program's dns package says why it left an entry out.
-type customProblem struct {
-	Key    string `json:"key"`
-	Line   int    `json:"line"`
-	Reason string `json:"reason"`
-}
-
-func (p customProblem) place() string {
+func placeOf(p contract.DNSProblem) string {
 	if p.Line == 0 {
 		return p.Key
 	}
@@ -62,14 +56,14 @@ func (p customProblem) place() string {
 
 // CustomDNSProblems is a finding while CoreDNS leaves out an entry of the ConfigMap.
 func (n Network) CustomDNSProblems() *finding.Finding {
-	var problems []customProblem
+	var problems []contract.DNSProblem
 	report, _ := os.ReadFile(n.customReport())
 	if json.Unmarshal(report, &problems) != nil || len(problems) == 0 {
 		return nil
 	}
 	f := finding.New(finding.DNSCustomInvalid, "cluster DNS runs without %s of the ConfigMap %s", problems[0].Key, CustomDNS)
 	for _, problem := range problems[:min(len(problems), mostEvidence)] {
-		f = f.With("entry", "%s: %s", problem.place(), problem.Reason)
+		f = f.With("entry", "%s: %s", placeOf(problem), problem.Reason)
 	}
 	if more := len(problems) - mostEvidence; more > 0 {
 		f = f.With("and", "%d more", more)

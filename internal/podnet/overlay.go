@@ -3,6 +3,8 @@ package podnet
 import (
 	"net/netip"
 	"slices"
+
+	"muster/contract"
 )
 
 const (
@@ -11,53 +13,21 @@ const (
 	minIPv6MTU = 1280
 )
 
-// plan is the file that the node program's overlay package follows.
-type plan struct {
-	Tunnels []tunnel `json:"tunnels"`
-}
-
-type tunnel struct {
-	Device device     `json:"device"`
-	Peers  []endpoint `json:"peers"`
-}
-
-type device struct {
-	// Backend is flannel's name for it.
-	Backend string       `json:"backend"`
-	Name    string       `json:"name"`
-	Network netip.Prefix `json:"network"`
-	Port    uint16       `json:"port,omitempty"`
-	MTU     int          `json:"mtu"`
-	Self    endpoint     `json:"self"`
-
-	VNI           int    `json:"vni,omitempty"`
-	RouteProtocol int    `json:"routeProtocol,omitempty"`
-	KeyFile       string `json:"keyFile,omitempty"`
-}
-
-type endpoint struct {
-	name    string
-	Address netip.Addr   `json:"address"`
-	PodCIDR netip.Prefix `json:"podCIDR"`
-	MAC     string       `json:"mac,omitempty"`
-	Key     string       `json:"key,omitempty"`
-}
-
 // planFile has a directory to itself, because the directory is what is watched.
 func (n Network) planFile() string { return n.Paths.InRun("overlay", "plan.json") }
 
 // tunnels plans one tunnel for each family in which the node has an address and pods.
-func (n Network) tunnels(peers []Peer, links underlay) []tunnel {
-	tunnels := []tunnel{}
+func (n Network) tunnels(peers []Peer, links underlay) []contract.Tunnel {
+	tunnels := []contract.Tunnel{}
 	for _, f := range families {
 		if d, ok := n.device(f, links); ok {
-			tunnels = append(tunnels, tunnel{d, n.endpoints(peers, f, d)})
+			tunnels = append(tunnels, contract.Tunnel{Device: d, Peers: n.endpoints(peers, f, d)})
 		}
 	}
 	return tunnels
 }
 
-func (n Network) device(f family, links underlay) (device, bool) {
+func (n Network) device(f family, links underlay) (contract.Device, bool) {
 	network, _ := f.prefix(n.ClusterCIDRs)
 	self, ok := n.endpointOf(n.Self, f, network)
 	// Behind one-to-one NAT, peers send to an address that this host cannot send from.
@@ -66,7 +36,7 @@ func (n Network) device(f family, links underlay) (device, bool) {
 		self.Address, way = own[i], links[own[i]]
 	}
 	c := n.Backend.carrier(f)
-	d := device{Backend: string(n.Backend), Name: c.device, Network: network, Port: c.port, MTU: way.mtu - c.overhead, Self: self}
+	d := contract.Device{Backend: string(n.Backend), Name: c.device, Network: network, Port: int(c.port), MTU: way.mtu - c.overhead, Self: self}
 	if f == ipv6 {
 		d.MTU = max(d.MTU, minIPv6MTU) // the outer packets are then fragmented
 	}
@@ -81,26 +51,26 @@ func (n Network) device(f family, links underlay) (device, bool) {
 	return d, ok
 }
 
-func (n Network) endpoints(peers []Peer, f family, d device) []endpoint {
-	found := []endpoint{}
+func (n Network) endpoints(peers []Peer, f family, d contract.Device) []contract.Endpoint {
+	found := []contract.Endpoint{}
 	for _, peer := range peers {
 		if e, ok := n.endpointOf(peer, f, d.Network); ok && peer.ID != n.Self.ID && !e.PodCIDR.Overlaps(d.Self.PodCIDR) {
 			found = append(found, e)
 		}
 	}
-	slices.SortFunc(found, func(a, b endpoint) int { return a.PodCIDR.Compare(b.PodCIDR) })
+	slices.SortFunc(found, func(a, b contract.Endpoint) int { return a.PodCIDR.Compare(b.PodCIDR) })
 	// WireGuard has one peer for a key, so two that claim the same would displace each other for ever.
 	claimed := map[string]bool{d.Self.Key: true}
-	return slices.DeleteFunc(found, func(e endpoint) bool {
+	return slices.DeleteFunc(found, func(e contract.Endpoint) bool {
 		taken := e.Key != "" && claimed[e.Key]
 		claimed[e.Key] = true
 		return taken
 	})
 }
 
-func (n Network) endpointOf(peer Peer, f family, network netip.Prefix) (endpoint, bool) {
+func (n Network) endpointOf(peer Peer, f family, network netip.Prefix) (contract.Endpoint, bool) {
 	podCIDR, ok := f.prefix(peer.PodCIDRs)
-	e := endpoint{name: peer.Name, Address: peer.AddressFor(podCIDR), PodCIDR: podCIDR}
+	e := contract.Endpoint{Node: peer.Name, Address: peer.AddressFor(podCIDR), PodCIDR: podCIDR}
 	switch n.Backend {
 	case VXLAN:
 		e.MAC = deviceMAC(peer.ID, f.vxlan.device).String()
@@ -112,7 +82,7 @@ func (n Network) endpointOf(peer Peer, f family, network netip.Prefix) (endpoint
 
 // podMTU is the largest packet that fits every tunnel, since a pod has one
 // interface for both families.
-func podMTU(tunnels []tunnel) int {
+func podMTU(tunnels []contract.Tunnel) int {
 	if len(tunnels) == 0 {
 		return ethernetMTU - ipv6.wireGuard.overhead
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/roster"
 	"muster/internal/state"
@@ -37,24 +38,23 @@ func (n Network) policySocket() string           { return n.Paths.InRun("policy.
 func (n Network) policyDir() string { return n.Paths.InData("policy") }
 
 // parts is the file that tells the "network" child what to run.
-func (n Network) parts() object {
-	parts := object{"kubeProxy": n.KubeProxy}
+func (n Network) parts() contract.NetworkParts {
+	parts := contract.NetworkParts{KubeProxy: n.KubeProxy}
 	if n.Policy {
-		parts["policy"] = object{
-			"node": n.NodeName, "kubeconfig": n.ProxyKubeconfig, "bridge": Bridge, "podCIDRs": n.Self.PodCIDRs,
-			"clusterDNS": n.ClusterDNS, "dnsPort": DNSPort, "apiService": netip.AddrPortFrom(n.APIServiceIP, 443), "balancerPort": n.BalancerPort,
-			"socket": n.policySocket(), "notes": sandboxNotes, "staticPods": n.Paths.StaticPods(),
-			"runFile": n.Paths.InRun("policies.json"), "dataFile": filepath.Join(n.policyDir(), "policies.json"),
-			"refusal": n.refusalFile(roster.NetworkPolicy),
+		parts.Policy = &contract.PolicyConfig{
+			Node: n.NodeName, Kubeconfig: n.ProxyKubeconfig, Bridge: Bridge, PodCIDRs: n.Self.PodCIDRs,
+			ClusterDNS: n.ClusterDNS, DNSPort: DNSPort, APIService: netip.AddrPortFrom(n.APIServiceIP, 443), BalancerPort: int32(n.BalancerPort),
+			Socket: n.policySocket(), Notes: sandboxNotes, StaticPods: n.Paths.StaticPods(),
+			RunFile: n.Paths.InRun("policies.json"), DataFile: filepath.Join(n.policyDir(), "policies.json"),
+			Refusal: n.refusalFile(roster.NetworkPolicy),
 		}
 	}
 	if n.ServiceLB {
 		all := slices.Concat(n.Self.Addresses, n.External)
 		addresses := slices.SortedFunc(slices.Values(slices.Concat(ipv4.addresses(all), ipv6.addresses(all))), netip.Addr.Compare)
-		parts["serviceLB"] = object{
-			"node": n.NodeName, "addresses": slices.Compact(addresses), "notes": sandboxNotes, "refusal": n.refusalFile(roster.ServiceLB),
-			"nodePortRefusal": n.refusalFile(nodePortGuard),
-			"kubeconfig":      n.ProxyKubeconfig, "nodeKubeconfig": n.NodeKubeconfig,
+		parts.ServiceLB = &contract.ServiceLBConfig{
+			Node: n.NodeName, Addresses: slices.Compact(addresses), Kubeconfig: n.ProxyKubeconfig, NodeKubeconfig: n.NodeKubeconfig,
+			Notes: sandboxNotes, Refusal: n.refusalFile(roster.ServiceLB), NodePortRefusal: n.refusalFile(nodePortGuard),
 		}
 	}
 	return parts
@@ -96,7 +96,7 @@ func (n Network) prepareParts() error {
 // removeIdleTables cleans up after the parts that have been switched off.
 func (n Network) removeIdleTables() error {
 	// Only if Muster's kube-proxy ran last are the tables not those of one that the user has installed.
-	var last struct{ KubeProxy bool }
+	var last contract.NetworkParts
 	if data, err := os.ReadFile(n.partsFile()); err == nil {
 		_ = json.Unmarshal(data, &last)
 	}

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"path/filepath"
 
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/payload"
 	"muster/internal/pki"
@@ -99,7 +100,7 @@ func (n Network) Apply(peers []Peer) (warning *finding.Finding, err error) {
 		return nil, err
 	}
 	if n.Backend == OtherCNI {
-		return nil, errors.Join(n.enableForwarding(), runNFT(n.rules(nil, links)), state.WriteJSON(n.planFile(), plan{}))
+		return nil, errors.Join(n.enableForwarding(), runNFT(n.rules(nil, links)), state.WriteJSON(n.planFile(), contract.OverlayPlan{}))
 	}
 	if n.Backend == WireGuard {
 		if err := n.prepareWireGuard(); err != nil {
@@ -116,7 +117,7 @@ func (n Network) Apply(peers []Peer) (warning *finding.Finding, err error) {
 		return warning, errors.Join(hostErr, err)
 	}
 	return warning, errors.Join(hostErr,
-		state.WriteJSON(n.planFile(), plan{Tunnels: tunnels}),
+		state.WriteJSON(n.planFile(), contract.OverlayPlan{Tunnels: tunnels}),
 		state.WriteJSON(filepath.Join(ConfigDir(n.Paths), "10-muster.conflist"), n.conflist(mtu)))
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"muster/contract"
 	"muster/internal/state"
 )
 
@@ -31,12 +32,10 @@ func RoutesFile(paths state.Paths) string { return filepath.Join(runDir(paths), 
 // containerd offers a pod's pull secret to every mirror that asks.
 type source struct {
 	// URL is empty for the registry that the image names, at its usual address.
-	URL      string    `json:"url"`
-	Mirror   bool      `json:"mirror"`
-	Rewrites []Rewrite `json:"rewrites,omitempty"`
+	URL      string
+	Mirror   bool
+	Rewrites []contract.Rewrite
 	Host
-	// Prefix is the start of the paths that the forwarder is asked for.
-	Prefix    string `json:"prefix"`
 	forwarded bool
 }
 
@@ -53,7 +52,7 @@ func (c Config) sources(registry string) (sources []source) {
 	own, mirror := c.host(registry), c.mirror(registry)
 	itself := func(endpoint string) []source {
 		direct := source{URL: endpoint, Host: Host{TLS: own.TLS}}
-		if own.Auth == (Auth{}) {
+		if own.Auth == (contract.Auth{}) {
 			return []source{direct}
 		}
 		return []source{{URL: endpoint, Host: own, forwarded: true}, direct}
@@ -116,11 +115,11 @@ type layout struct {
 	secret string
 
 	files  map[string][]byte
-	routes map[string]source
+	routes map[string]contract.Route
 }
 
 func (l layout) render(c Config) (files map[string][]byte, err error) {
-	l.files, l.routes = map[string][]byte{}, map[string]source{}
+	l.files, l.routes = map[string][]byte{}, map[string]contract.Route{}
 	for _, registry := range c.registries() {
 		text, err := l.hostsFile(c.sources(registry))
 		if err != nil {
@@ -173,20 +172,21 @@ func (l layout) table(position int, s source) hostTable {
 		return table
 	}
 	// The host is in the path so that a pod's events show who failed.
-	s.Prefix = fmt.Sprintf("/%d/%s/v2", position, strings.NewReplacer("[", "", "]", "").Replace(hostOf(s.URL)))
-	s.TLS.CA, s.TLS.Cert, s.TLS.Key = ca, cert, key
-	pass := fmt.Sprintf("Bearer %x", sha256.Sum256(fmt.Appendf(nil, "%#v%s", s, l.secret)))
-	l.routes[pass] = s
-	table.Server, table.Header = "http://"+l.forwarder.String()+s.Prefix, map[string]string{"Authorization": pass}
+	prefix := fmt.Sprintf("/%d/%s/v2", position, strings.NewReplacer("[", "", "]", "").Replace(hostOf(s.URL)))
+	route := contract.Route{URL: s.URL, Mirror: s.Mirror, Rewrites: s.Rewrites, Auth: s.Auth, TLS: s.TLS, Prefix: prefix}
+	route.TLS.CA, route.TLS.Cert, route.TLS.Key = ca, cert, key
+	pass := fmt.Sprintf("Bearer %x", sha256.Sum256(fmt.Appendf(nil, "%#v%s", route, l.secret)))
+	l.routes[pass] = route
+	table.Server, table.Header = "http://"+l.forwarder.String()+prefix, map[string]string{"Authorization": pass}
 	return table
 }
 
 // copyOf names a copy of the file after its content, and returns only that name.
-func (l layout) copyOf(file PEM) PEM {
+func (l layout) copyOf(file contract.PEM) contract.PEM {
 	if file.Path == "" {
 		return file
 	}
 	path := filepath.Join(runDir(l.paths), fmt.Sprintf("%x.pem", sha256.Sum256([]byte(file.Text))))
 	l.files[path] = []byte(file.Text)
-	return PEM{Path: path}
+	return contract.PEM{Path: path}
 }

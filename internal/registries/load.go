@@ -21,6 +21,7 @@ import (
 
 	"github.com/goccy/go-yaml/ast"
 
+	"muster/contract"
 	"muster/internal/config"
 	"muster/internal/finding"
 )
@@ -157,7 +158,7 @@ func (r *reader) mirror(entry field) (m Mirror) {
 		}
 	}
 	for _, rule := range r.pairs(fields["rewrite"], maxRewrites, `"PATTERN": "REPLACEMENT"`) {
-		if slices.ContainsFunc(m.Rewrites, func(other Rewrite) bool { return other.Pattern == rule.name }) {
+		if slices.ContainsFunc(m.Rewrites, func(other contract.Rewrite) bool { return other.Pattern == rule.name }) {
 			r.refuse(rule, "remove one", "this pattern is repeated")
 		}
 		m.Rewrites = append(m.Rewrites, r.rewrite(rule))
@@ -198,9 +199,9 @@ func (r *reader) endpoint(item field) string {
 
 var groupReference = regexp.MustCompile(`\$(?:\{(\w+)\}|(\w+))`)
 
-func (r *reader) rewrite(rule field) Rewrite {
+func (r *reader) rewrite(rule field) contract.Rewrite {
 	before := len(r.problems)
-	rewrite := Rewrite{Pattern: rule.name, Replacement: r.text(rule)}
+	rewrite := contract.Rewrite{Pattern: rule.name, Replacement: r.text(rule)}
 	if len(rewrite.Pattern) > maxPattern || len(rewrite.Replacement) > maxPattern {
 		r.refuse(rule, "shorten it", "a pattern or a replacement may have %d characters", maxPattern)
 		return rewrite
@@ -223,16 +224,16 @@ func (r *reader) rewrite(rule field) Rewrite {
 func (r *reader) host(entry field) Host {
 	fields := r.fields(entry, hostEntry, map[string]field{})
 	host := Host{Auth: r.auth(fields["auth"]), TLS: r.tls(fields["tls"])}
-	if entry.name == everyHost && host.Auth != (Auth{}) {
+	if entry.name == everyHost && host.Auth != (contract.Auth{}) {
 		r.refuse(fields["auth"], "give auth under each host that is to have it", `credentials under "*" would go to any registry that a pod names`)
 	}
 	return host
 }
 
-func (r *reader) auth(section field) Auth {
+func (r *reader) auth(section field) contract.Auth {
 	before := len(r.problems)
 	fields := r.fields(section, authSection, map[string]field{})
-	auth := Auth{Username: r.text(fields["username"]), Password: r.text(fields["password"]), IdentityToken: r.text(fields["identity_token"])}
+	auth := contract.Auth{Username: r.text(fields["username"]), Password: r.text(fields["password"]), IdentityToken: r.text(fields["identity_token"])}
 	if encoded := strings.TrimSpace(r.text(fields["auth"])); encoded != "" && auth.Username == "" && auth.Password == "" {
 		decoded, err := base64.StdEncoding.DecodeString(encoded)
 		var separated bool
@@ -247,10 +248,10 @@ func (r *reader) auth(section field) Auth {
 	return auth
 }
 
-func (r *reader) tls(section field) TLS {
+func (r *reader) tls(section field) contract.TLS {
 	before := len(r.problems)
 	fields := r.fields(section, tlsSection, map[string]field{})
-	settings := TLS{CA: r.pem(fields["ca_file"]), Cert: r.pem(fields["cert_file"]), Key: r.pem(fields["key_file"])}
+	settings := contract.TLS{CA: r.pem(fields["ca_file"]), Cert: r.pem(fields["cert_file"]), Key: r.pem(fields["key_file"])}
 	switch skip := fields["insecure_skip_verify"]; strings.ToLower(strings.TrimSpace(r.text(skip))) {
 	case "true", "yes", "on":
 		settings.InsecureSkipVerify = true
@@ -272,10 +273,10 @@ func (r *reader) tls(section field) TLS {
 }
 
 // pem reads the file that a field names. A relative name starts from the folder of registries.yaml.
-func (r *reader) pem(f field) PEM {
+func (r *reader) pem(f field) contract.PEM {
 	name := strings.TrimSpace(r.text(f))
 	if name == "" {
-		return PEM{}
+		return contract.PEM{}
 	}
 	file := name
 	if !filepath.IsAbs(name) {
@@ -291,7 +292,7 @@ func (r *reader) pem(f field) PEM {
 		}
 		r.refuse(f, "put the file there, or correct the path", "the %s %s cannot be read: %v", f.name, file, err)
 	}
-	return PEM{Path: file, Text: text}
+	return contract.PEM{Path: file, Text: text}
 }
 
 func readPEM(path string, limit int) (string, error) {

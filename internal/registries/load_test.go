@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/pki"
 	"muster/internal/testkit"
@@ -42,13 +43,13 @@ var sampleConfig = Config{
 	Mirrors: map[string]Mirror{
 		"docker.io": {
 			Endpoints: []string{"https://mirror.test:5000/v2", "http://[2001:db8::1]:5000/v2/hub"},
-			Rewrites:  []Rewrite{{"^library/(.*)", "hub/$1"}},
+			Rewrites:  []contract.Rewrite{{Pattern: "^library/(.*)", Replacement: "hub/$1"}},
 		},
 		"*": {Endpoints: []string{"http://localhost:5000/v2"}},
 	},
 	Hosts: map[string]Host{
-		"mirror.test:5000": {Auth: Auth{Username: "robot", Password: "0123"}, TLS: TLS{InsecureSkipVerify: true}},
-		"docker.io":        {Auth: Auth{Username: "me", Password: "hunter2"}},
+		"mirror.test:5000": {Auth: contract.Auth{Username: "robot", Password: "0123"}, TLS: contract.TLS{InsecureSkipVerify: true}},
+		"docker.io":        {Auth: contract.Auth{Username: "me", Password: "hunter2"}},
 	},
 }
 

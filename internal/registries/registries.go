@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+
+	"muster/contract"
 )
 
 // everyHost stands for each registry that has no entry of its own.
@@ -21,41 +23,14 @@ type Config struct {
 // Mirror says where to look for a registry's images before asking the registry.
 type Mirror struct {
 	// Endpoints are URLs of the API's root, such as https://mirror.test/v2.
-	Endpoints []string  `json:"endpoints,omitempty"`
-	Rewrites  []Rewrite `json:"rewrites,omitempty"`
-}
-
-// Rewrite gives repositories the names that a mirror has for them.
-type Rewrite struct {
-	Pattern     string `json:"pattern"`
-	Replacement string `json:"replacement"`
+	Endpoints []string           `json:"endpoints,omitempty"`
+	Rewrites  []contract.Rewrite `json:"rewrites,omitempty"`
 }
 
 // Host is how to talk to one registry or mirror.
 type Host struct {
-	Auth Auth `json:"auth,omitzero"`
-	TLS  TLS  `json:"tls,omitzero"`
-}
-
-// Auth is a user and a password, an OAuth refresh token, or nothing.
-type Auth struct {
-	Username      string `json:"username,omitempty"`
-	Password      string `json:"password,omitempty"`
-	IdentityToken string `json:"identityToken,omitempty"`
-}
-
-// TLS is whom to trust, and whom to be.
-type TLS struct {
-	CA                 PEM  `json:"ca,omitzero"`
-	Cert               PEM  `json:"cert,omitzero"`
-	Key                PEM  `json:"key,omitzero"`
-	InsecureSkipVerify bool `json:"insecureSkipVerify,omitempty"`
-}
-
-// PEM is a file as it was read, so that good settings outlast its loss.
-type PEM struct {
-	Path string `json:"path"`
-	Text string `json:"text"`
+	Auth contract.Auth `json:"auth,omitzero"`
+	TLS  contract.TLS  `json:"tls,omitzero"`
 }
 
 // Access is what a client needs in order to talk to one host.
@@ -79,7 +54,7 @@ func (c Config) Access(host string) Access {
 
 func (c Config) host(name string) Host {
 	own := c.Hosts[name]
-	if own.TLS == (TLS{}) {
+	if own.TLS == (contract.TLS{}) {
 		own.TLS = c.Hosts[everyHost].TLS
 	}
 	return own
@@ -101,7 +76,7 @@ func (c Config) plainHTTP(host string) bool {
 			}
 		}
 	}
-	return !secure && (plain || plainByCustom(host) && c.Hosts[host].TLS == TLS{})
+	return !secure && (plain || plainByCustom(host) && c.Hosts[host].TLS == contract.TLS{})
 }
 
 // plainByCustom is true for a registry on a port of this machine's loopback.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/addon/kept"
+	"muster/contract"
 	"muster/internal/testkit"
 )
 
@@ -18,7 +18,7 @@ func chartWith(spec string) *helmChart {
 }
 
 func TestSources(t *testing.T) {
-	for spec, want := range map[string]source{
+	for spec, want := range map[string]contract.ChartSource{
 		`"chart": "app", "repo": " https://a.test/charts ", "version": "1"`: {Chart: "app", Repo: "https://a.test/charts", Version: "1"},
 		`"chart": "alias/app", "repo": "http://[fd00::1]:80"`:               {Chart: "app", Repo: "http://[fd00::1]:80"},
 		`"chart": "app", "repo": "oci://a.test/team/"`:                      {Chart: "oci://a.test/team/app"},
@@ -27,7 +27,7 @@ func TestSources(t *testing.T) {
 	} {
 		r, err := requestFor(chartWith(spec))
 		testkit.OK(t, err)
-		testkit.Equal(t, r, request{Release: "app", Namespace: "shop", Owner: "shop", Timeout: defaultTimeout, Source: want})
+		testkit.Equal(t, r.HelmRequest, contract.HelmRequest{Release: "app", Namespace: "shop", Owner: "shop", Timeout: defaultTimeout, Source: want})
 	}
 }
 
@@ -48,12 +48,12 @@ func TestUnusableSpecsSayWhy(t *testing.T) {
 		h := chartWith(spec)
 		testkit.Contains(t, testkit.Err(requestFor(h)).Error(), want)
 		h.Metadata.DeletionTimestamp = &h.Metadata.CreationTimestamp
-		testkit.Equal(t, testkit.Must(requestFor(h)), request{Release: "app", Owner: "shop", Uninstall: true, Timeout: defaultTimeout})
+		testkit.Equal(t, testkit.Must(requestFor(h)).HelmRequest, contract.HelmRequest{Release: "app", Owner: "shop", Uninstall: true, Timeout: defaultTimeout})
 	}
 }
 
 func TestDigestChangesOnlyWithWhatTheReleaseHolds(t *testing.T) {
-	base := request{Namespace: "shop", Source: source{Chart: "app", Repo: "https://a.test"}, Values: []valuesFile{{stamp: "a: 1"}}}
+	base := request{HelmRequest: contract.HelmRequest{Namespace: "shop", Source: contract.ChartSource{Chart: "app", Repo: "https://a.test"}}, stamps: []string{"a: 1"}}
 	// Clusters have stored this.
 	testkit.Equal(t, base.digest(), "1-ba9ca75ce213e9dae00c9d4abfb2c95d3e3bdbb7")
 	differs := func(change func(*request)) bool {
@@ -65,18 +65,18 @@ func TestDigestChangesOnlyWithWhatTheReleaseHolds(t *testing.T) {
 		differs(func(r *request) { r.Source.Password, r.Timeout, r.Set = "new", time.Hour, map[string]any{} }),
 		differs(func(r *request) { r.Source.Version = "2" }),
 		differs(func(r *request) { r.Source.Content = []byte("abc") }),
-		differs(func(r *request) { r.Values = nil }),
+		differs(func(r *request) { r.stamps = nil }),
 		differs(func(r *request) { r.Set = map[string]any{"a": 1} }),
 	}, []bool{false, true, true, true, true})
 }
 
 func TestDockerLoginIsTheRegistrysOwn(t *testing.T) {
 	const config = `{"auths": {"https://index.docker.io/v1/": {"auth": "aHViOmE6Yg=="}, "a.test:5000": {"username": "own", "password": "c"}}}`
-	for registry, want := range map[string]source{
+	for registry, want := range map[string]contract.ChartSource{
 		"registry-1.docker.io": {Username: "hub", Password: "a:b"}, "a.test:5000": {Username: "own", Password: "c"}, "a.test": {},
 	} {
-		var got source
-		testkit.Equal(t, got.addDockerLogin([]byte(config), registry), want.Username != "")
+		var got contract.ChartSource
+		testkit.Equal(t, addDockerLogin(&got, []byte(config), registry), want.Username != "")
 		testkit.Equal(t, got, want)
 	}
 }
@@ -105,6 +105,6 @@ func TestBackOffLimitCountsRetries(t *testing.T) {
 }
 
 func TestAnObjectIsKeptUntilTheReleaseHasItAgain(t *testing.T) {
-	a, b, c := kept.Object{Name: "a"}, kept.Object{Name: "b"}, kept.Object{Name: "c"}
-	testkit.Equal(t, keptAfter([]kept.Object{a, b}, reply{Spared: []kept.Object{b, c}, Held: []kept.Object{a}}), []kept.Object{b, c})
+	a, b, c := contract.Object{Name: "a"}, contract.Object{Name: "b"}, contract.Object{Name: "c"}
+	testkit.Equal(t, keptAfter([]contract.Object{a, b}, contract.HelmReply{Spared: []contract.Object{b, c}, Held: []contract.Object{a}}), []contract.Object{b, c})
 }

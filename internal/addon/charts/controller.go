@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/kube"
 	"muster/internal/latest"
@@ -66,7 +67,7 @@ type action struct {
 	digest    string
 	cancel    context.CancelFunc
 	done      chan struct{}
-	reply     reply
+	reply     contract.HelmReply
 }
 
 func (a *action) running() bool {
@@ -247,9 +248,11 @@ func (c *Controller) prepare(ctx context.Context, h *helmChart, override values)
 	if err != nil {
 		return r, err
 	}
-	r.Values = slices.Concat(own, overriding)
+	for _, file := range slices.Concat(own, overriding) {
+		r.Values, r.stamps = append(r.Values, file.ValuesFile), append(r.stamps, file.stamp)
+	}
 	if r.Digest = r.digest(); r.Digest != h.Status.Digest {
-		err = named.addAccess(ctx, &r.Source, h.Spec, c.Registries)
+		err = named.addAccess(ctx, &r, h.Spec, c.Registries)
 	}
 	return r, err
 }
@@ -272,7 +275,12 @@ func (c *Controller) start(ctx context.Context, w *work, r request) {
 		defer c.Changed.Set(struct{}{})
 		defer close(started.done)
 		defer cancel()
-		started.reply = c.Helm.run(ctx, r)
+		var err error
+		if started.reply, err = c.Helm(ctx, r.HelmRequest); err != nil {
+			started.reply.Error = err.Error()
+		} else if started.reply.Error != "" {
+			started.reply.Error += r.doubt
+		}
 	}()
 }
 

@@ -13,21 +13,23 @@ import (
 	"syscall"
 	"time"
 
+	"muster/contract"
 	"muster/internal/addon/kept"
 	"muster/internal/payload"
 )
 
 const (
-	// helmName selects Helm in the packed kubectl.
-	helmName = "helm-action"
 	// fetchAllowance is added to the time that the hooks before and after an action may take.
 	fetchAllowance  = 4 * time.Minute
 	stopGrace       = 3 * time.Second
 	mostOutputBytes = 1 << 20
 )
 
-// Helm runs Helm as a child.
-type Helm struct {
+// Helm carries out one action, and gives it up when ctx ends. An error means that there was no reply.
+type Helm func(context.Context, contract.HelmRequest) (contract.HelmReply, error)
+
+// Process runs Helm as a child.
+type Process struct {
 	// Programs is where to unpack it, and Scratch a folder that is its alone.
 	Programs, Scratch string
 	// Kubeconfig returns the path of one that has full rights.
@@ -35,17 +37,13 @@ type Helm struct {
 	ProxyEnv   []string
 }
 
-// run puts whatever went wrong into the reply.
-func (h Helm) run(ctx context.Context, r request) (answer reply) {
-	if err := h.exchange(ctx, r, &answer); err != nil {
-		answer.Error = err.Error()
-	} else if answer.Error != "" {
-		answer.Error += r.Source.doubt
-	}
-	return answer
+// Run is a Helm.
+func (h Process) Run(ctx context.Context, r contract.HelmRequest) (answer contract.HelmReply, err error) {
+	err = h.exchange(ctx, r, &answer)
+	return answer, err
 }
 
-func (h Helm) exchange(ctx context.Context, r request, answer *reply) error {
+func (h Process) exchange(ctx context.Context, r contract.HelmRequest, answer *contract.HelmReply) error {
 	programs, err := payload.Unpack(h.Programs, payload.Kubectl)
 	if err != nil {
 		return err
@@ -71,7 +69,7 @@ func (h Helm) exchange(ctx context.Context, r request, answer *reply) error {
 	defer cancel()
 	var stdout, stderr head
 	cmd := exec.CommandContext(ctx, programs.Path(payload.Kubectl))
-	cmd.Args, cmd.Dir, cmd.Env = []string{helmName}, r.Scratch, append([]string{"HOME=" + r.Scratch, "TMPDIR=" + r.Scratch}, h.ProxyEnv...)
+	cmd.Args, cmd.Dir, cmd.Env = []string{contract.HelmProgram}, r.Scratch, append([]string{"HOME=" + r.Scratch, "TMPDIR=" + r.Scratch}, h.ProxyEnv...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(input), &stdout, &stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, stopGrace

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"muster/contract"
 	"muster/internal/addon/kept"
 )
 
@@ -15,7 +16,7 @@ const mostKept = 200
 func keptSlot(uid types.UID) string { return "kept of " + slot(uid) }
 
 // keptAfter returns the objects that a release has lost so far, and does not have again.
-func keptAfter(before []kept.Object, answer reply) (after []kept.Object) {
+func keptAfter(before []contract.Object, answer contract.HelmReply) (after []contract.Object) {
 	for _, o := range slices.Concat(before, answer.Spared) {
 		if !slices.Contains(answer.Held, o) && !slices.Contains(after, o) && len(after) < mostKept {
 			after = append(after, o)
@@ -24,7 +25,7 @@ func keptAfter(before []kept.Object, answer reply) (after []kept.Object) {
 	return after
 }
 
-func (c *Controller) setKept(ctx context.Context, h *helmChart, objects []kept.Object) error {
+func (c *Controller) setKept(ctx context.Context, h *helmChart, objects []contract.Object) error {
 	if slices.Equal(objects, h.Status.Kept) {
 		return nil
 	}
@@ -33,9 +34,9 @@ func (c *Controller) setKept(ctx context.Context, h *helmChart, objects []kept.O
 
 // reportKept reports what upgrades have spared, until it is deleted or marked to stay.
 func (c *Controller) reportKept(ctx context.Context, h *helmChart) error {
-	var left []kept.Object
+	var left []contract.Object
 	for _, o := range h.Status.Kept {
-		live, err := o.Find(ctx, c.Client.Metadata())
+		live, err := kept.Find(ctx, c.Client.Metadata(), o)
 		if err != nil {
 			return err
 		}

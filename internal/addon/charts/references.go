@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"muster/contract"
 	"muster/internal/registries"
 )
 
@@ -61,11 +62,11 @@ type secret struct {
 // values returns the values of a HelmChart or a HelmChartConfig, the weakest first.
 func (r references) values(ctx context.Context, kind string, given values) (files []valuesFile, _ error) {
 	if strings.TrimSpace(given.ValuesContent) != "" {
-		files = append(files, valuesFile{Name: "the " + kind + "'s valuesContent", Text: given.ValuesContent, stamp: given.ValuesContent})
+		files = append(files, valuesFile{contract.ValuesFile{Name: "the " + kind + "'s valuesContent", Text: given.ValuesContent}, given.ValuesContent})
 	}
 	if len(given.Values) > 0 {
 		text, _ := json.Marshal(given.Values)
-		files = append(files, valuesFile{Name: "the " + kind + "'s values", Text: string(text), stamp: string(text)})
+		files = append(files, valuesFile{contract.ValuesFile{Name: "the " + kind + "'s values", Text: string(text)}, string(text)})
 	}
 	for _, named := range given.ValuesSecrets {
 		var found secret
@@ -82,7 +83,7 @@ func (r references) values(ctx context.Context, kind string, given values) (file
 			if !ok && err == nil {
 				return nil, fmt.Errorf("the Secret %s/%s has no key %q", r.namespace, named.Name, key)
 			}
-			file := valuesFile{Name: "the key " + key + " of the Secret " + named.Name, Text: string(text), Secret: true, stamp: named.Name + "/" + key}
+			file := valuesFile{contract.ValuesFile{Name: "the key " + key + " of the Secret " + named.Name, Text: string(text), Secret: true}, named.Name + "/" + key}
 			if !named.IgnoreUpdates {
 				// With the UID in it, only those who may read the Secret can test guesses against the digest.
 				file.stamp = hash(found.Metadata.UID, text)
@@ -94,14 +95,15 @@ func (r references) values(ctx context.Context, kind string, given values) (file
 }
 
 // addAccess fills in how to reach the chart. What the HelmChart says comes before the server's registries.yaml.
-func (r references) addAccess(ctx context.Context, to *source, s spec, settings func() (registries.Config, error)) error {
+func (r references) addAccess(ctx context.Context, request *request, s spec, settings func() (registries.Config, error)) error {
+	to := &request.Source
 	if len(to.Content) > 0 {
 		return nil
 	}
 	var registry string
 	if address, err := url.Parse(to.Chart); err == nil && address.Scheme == "oci" {
 		registry = address.Host
-		if err := to.addRegistry(settings, registry); err != nil {
+		if err := request.addRegistry(settings, registry); err != nil {
 			return err
 		}
 	}
@@ -133,7 +135,7 @@ func (r references) addAccess(ctx context.Context, to *source, s spec, settings 
 		if err := r.get(ctx, "Secret", name, &found); err != nil {
 			return err
 		}
-		if !to.addDockerLogin(found.Data[".dockerconfigjson"], registry) {
+		if !addDockerLogin(to, found.Data[".dockerconfigjson"], registry) {
 			return fmt.Errorf("the Secret %s/%s has no .dockerconfigjson with credentials for %s", r.namespace, name, registry)
 		}
 	}
@@ -141,7 +143,7 @@ func (r references) addAccess(ctx context.Context, to *source, s spec, settings 
 }
 
 // addDockerLogin reports whether the config has an entry for the registry.
-func (s *source) addDockerLogin(config []byte, registry string) bool {
+func addDockerLogin(s *contract.ChartSource, config []byte, registry string) bool {
 	var parsed struct {
 		Auths map[string]struct{ Username, Password, Auth, IdentityToken string }
 	}

@@ -8,13 +8,13 @@ import (
 )
 
 // addRegistry takes over what the server's registries.yaml says about a host.
-func (s *source) addRegistry(settings func() (registries.Config, error), host string) error {
+func (r *request) addRegistry(settings func() (registries.Config, error), host string) error {
 	config, err := settings()
 	if err != nil {
 		// Its sound entries still count, and this chart may need none.
-		s.doubt = " (note that " + finding.From(err).Summary + ")"
+		r.doubt = " (note that " + finding.From(err).Summary + ")"
 	}
-	access := config.Access(host)
+	s, access := &r.Source, config.Access(host)
 	s.Username, s.Password, s.IdentityToken = access.Username, access.Password, access.IdentityToken
 	s.InsecureSkipVerify, s.PlainHTTP = access.InsecureSkipVerify, access.PlainHTTP
 	for into, path := range map[*string]string{&s.Authorities: access.CAFile, &s.Certificate: access.CertFile, &s.Key: access.KeyFile} {

@@ -15,7 +15,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"muster/internal/addon/kept"
+	"muster/contract"
 )
 
 const (
@@ -63,51 +63,24 @@ type spec struct {
 	AuthPassCredentials, InsecureSkipTLSVerify, PlainHTTP bool
 }
 
-// request and reply mirror the types of the same names in upstream/internal/helm.
+// request is what Helm is to be asked, and what only the controller knows about that.
 type request struct {
-	Kubeconfig, Scratch string
-
-	Release, Namespace                        string
-	Owner, Digest                             string
-	Uninstall, CreateNamespace, TakeOwnership bool
-	Timeout                                   time.Duration
-	FailurePolicy                             string
-	Keep                                      []kept.Object
-
-	Source source
-	Values []valuesFile
-	Set    map[string]any
-}
-
-type source struct {
-	Chart, Repo, Version string
-	Content              []byte
-
-	Username, Password, IdentityToken              string
-	PassCredentials, InsecureSkipVerify, PlainHTTP bool
-	Authorities, Certificate, Key                  string
+	contract.HelmRequest
+	// stamps stand for the values' texts in the digest.
+	stamps []string
 	// doubt is added to the message of a failure.
 	doubt string
 }
 
+// valuesFile is values, and what stands for them in the digest.
 type valuesFile struct {
-	Name, Text string
-	Secret     bool
-	// stamp stands for the text in the digest.
+	contract.ValuesFile
 	stamp string
-}
-
-type reply struct {
-	Action       string
-	Revision     int
-	Version      string
-	Error        string
-	Spared, Held []kept.Object
 }
 
 // requestFor returns what the object itself asks for. An uninstall needs nothing of the spec, so no mistake in it stops one.
 func requestFor(h *helmChart) (r request, err error) {
-	r = request{Release: h.Metadata.Name, Owner: h.Metadata.Namespace, Timeout: defaultTimeout, Uninstall: h.Metadata.DeletionTimestamp != nil}
+	r.HelmRequest = contract.HelmRequest{Release: h.Metadata.Name, Owner: h.Metadata.Namespace, Timeout: defaultTimeout, Uninstall: h.Metadata.DeletionTimestamp != nil}
 	timeout, err := time.ParseDuration(cmp.Or(strings.TrimSpace(h.Spec.Timeout), defaultTimeout.String()))
 	sound := err == nil && timeout > 0 && timeout <= longestTimeout
 	if sound {
@@ -148,31 +121,31 @@ func (h *helmChart) givesUp(failures int) bool {
 }
 
 // sourceOf lets nothing through but inline content and addresses on the network.
-func sourceOf(s spec) (source, error) {
+func sourceOf(s spec) (contract.ChartSource, error) {
 	if encoded := strings.Join(strings.Fields(s.ChartContent), ""); encoded != "" {
 		content, err := base64.StdEncoding.DecodeString(encoded)
 		if err != nil {
-			return source{}, errors.New("spec.chartContent must be a packaged chart in base64")
+			return contract.ChartSource{}, errors.New("spec.chartContent must be a packaged chart in base64")
 		}
-		return source{Content: content}, nil
+		return contract.ChartSource{Content: content}, nil
 	}
 	chart, repo, version := strings.TrimSpace(s.Chart), strings.TrimSpace(s.Repo), strings.TrimSpace(s.Version)
 	switch {
 	case chart == "":
-		return source{}, errors.New("it needs spec.chart or spec.chartContent")
+		return contract.ChartSource{}, errors.New("it needs spec.chart or spec.chartContent")
 	case strings.Contains(chart, "%{KUBERNETES_API}%"):
-		return source{}, errors.New("servers do not serve charts from their disks: put the archive into spec.chartContent")
+		return contract.ChartSource{}, errors.New("servers do not serve charts from their disks: put the archive into spec.chartContent")
 	case isRemote(chart):
-		return source{Chart: chart, Version: version}, nil
+		return contract.ChartSource{Chart: chart, Version: version}, nil
 	case repo == "" || strings.Contains(chart, "://"):
-		return source{}, errors.New("spec.chart must be a name in spec.repo, or an https://, http:// or oci:// address; it cannot be a file")
+		return contract.ChartSource{}, errors.New("spec.chart must be a name in spec.repo, or an https://, http:// or oci:// address; it cannot be a file")
 	case !isRemote(repo):
-		return source{}, errors.New("spec.repo must be an https://, http:// or oci:// address")
+		return contract.ChartSource{}, errors.New("spec.repo must be an https://, http:// or oci:// address")
 	case strings.HasPrefix(repo, "oci://"):
-		return source{Chart: strings.TrimRight(repo, "/") + "/" + chart, Version: version}, nil
+		return contract.ChartSource{Chart: strings.TrimRight(repo, "/") + "/" + chart, Version: version}, nil
 	default:
 		// Instructions for the helm command put a local alias before the name.
-		return source{Chart: path.Base(chart), Repo: repo, Version: version}, nil
+		return contract.ChartSource{Chart: path.Base(chart), Repo: repo, Version: version}, nil
 	}
 }
 
@@ -184,15 +157,11 @@ func isRemote(location string) bool {
 // digest covers all that decides what a release holds, and not how its chart is
 // reached. It is stored, so a change to its form would upgrade every release.
 func (r request) digest() string {
-	var stamps []string
-	for _, file := range r.Values {
-		stamps = append(stamps, file.stamp)
-	}
 	var set any
 	if len(r.Set) > 0 {
 		set = r.Set
 	}
-	return "1-" + hash(r.Namespace, r.Source.Chart, r.Source.Repo, r.Source.Version, r.Source.Content, stamps, set)
+	return "1-" + hash(r.Namespace, r.Source.Chart, r.Source.Repo, r.Source.Version, r.Source.Content, r.stamps, set)
 }
 
 func hash(parts ...any) string {

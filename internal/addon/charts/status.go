@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"muster/internal/addon/kept"
+	"muster/contract"
 	"muster/internal/clock"
 	"muster/internal/kube"
 )
@@ -27,7 +27,7 @@ type status struct {
 	Version    string             `json:"version"`
 	Conditions []metav1.Condition `json:"conditions"`
 	// Kept are the objects that upgrades have spared. Only setKept changes them.
-	Kept []kept.Object `json:"kept,omitempty"`
+	Kept []contract.Object `json:"kept,omitempty"`
 }
 
 // show writes the status, with the condition Ready, if that changes anything.

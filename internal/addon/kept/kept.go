@@ -4,7 +4,6 @@ package kept
 
 import (
 	"context"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
 
+	"muster/contract"
 	"muster/internal/finding"
 )
 
@@ -25,18 +25,8 @@ const (
 	requestTimeout = 15 * time.Second
 )
 
-// Object is one object in the cluster. Its JSON is stored in the status of HelmCharts.
-type Object struct {
-	Group     string `json:"group,omitempty"`
-	Version   string `json:"version"`
-	Resource  string `json:"resource"`
-	Kind      string `json:"kind"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
-}
-
 // Kinds are those whose deletion takes data along that no definition brings back.
-var Kinds = []Object{
+var Kinds = []contract.Object{
 	{Version: "v1", Resource: "persistentvolumeclaims", Kind: "PersistentVolumeClaim"},
 	{Version: "v1", Resource: "persistentvolumes", Kind: "PersistentVolume"},
 	{Version: "v1", Resource: "namespaces", Kind: "Namespace"},
@@ -46,21 +36,19 @@ var Kinds = []Object{
 
 // HoldsData reports whether the kind is one of Kinds.
 func HoldsData(group, kind string) bool {
-	return slices.ContainsFunc(Kinds, func(o Object) bool { return o.Group == group && o.Kind == kind })
+	return slices.ContainsFunc(Kinds, func(o contract.Object) bool { return o.Group == group && o.Kind == kind })
 }
 
-func (o Object) String() string { return o.Kind + " " + path.Join(o.Namespace, o.Name) }
-
-// In returns where the API has objects of this kind and namespace.
-func (o Object) In(api metadata.Interface) metadata.ResourceInterface {
+// In returns where the API has objects of o's kind and namespace.
+func In(api metadata.Interface, o contract.Object) metadata.ResourceInterface {
 	return api.Resource(schema.GroupVersionResource{Group: o.Group, Version: o.Version, Resource: o.Resource}).Namespace(o.Namespace)
 }
 
 // Find returns nil if the object is gone, or on its way out.
-func (o Object) Find(ctx context.Context, api metadata.Interface) (*metav1.ObjectMeta, error) {
+func Find(ctx context.Context, api metadata.Interface, o contract.Object) (*metav1.ObjectMeta, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	found, err := o.In(api).Get(ctx, o.Name, metav1.GetOptions{})
+	found, err := In(api, o).Get(ctx, o.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err), err == nil && found.DeletionTimestamp != nil:
 		return nil, nil
@@ -79,12 +67,12 @@ func OnPurpose(live *metav1.ObjectMeta) bool {
 }
 
 // Finding reports objects that have left source, such as "app.yaml". It is nil if there are none.
-func Finding(source string, objects []Object) *finding.Finding {
+func Finding(source string, objects []contract.Object) *finding.Finding {
 	if len(objects) == 0 {
 		return nil
 	}
 	// What has a namespace comes first, so that no command finds its object gone with the namespace.
-	objects = slices.SortedStableFunc(slices.Values(objects), func(a, b Object) int { return strings.Compare(b.Namespace, a.Namespace) })
+	objects = slices.SortedStableFunc(slices.Values(objects), func(a, b contract.Object) int { return strings.Compare(b.Namespace, a.Namespace) })
 	shown, them := objects[:min(len(objects), mostShown)], "it"
 	f := finding.New(finding.ObjectKept, "%s no longer calls for %s, which stays because data may depend on it", source, objects[0])
 	if len(objects) > 1 {
@@ -100,7 +88,7 @@ func Finding(source string, objects []Object) *finding.Finding {
 }
 
 // deletions returns one command for each run of objects in the same namespace.
-func deletions(objects []Object) (commands []string) {
+func deletions(objects []contract.Object) (commands []string) {
 	for len(objects) > 0 {
 		namespace, words := objects[0].Namespace, []string{"muster", "kubectl", "delete"}
 		if namespace != "" {

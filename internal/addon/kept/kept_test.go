@@ -6,10 +6,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"muster/contract"
 	"muster/internal/testkit"
 )
 
-func named(kind int, namespace, name string) Object {
+func named(kind int, namespace, name string) contract.Object {
 	o := Kinds[kind]
 	o.Namespace, o.Name = namespace, name
 	return o
@@ -17,7 +18,7 @@ func named(kind int, namespace, name string) Object {
 
 func TestFindingGivesTheCommandsThatDelete(t *testing.T) {
 	testkit.Equal(t, Finding("app.yaml", nil), nil)
-	f := Finding("app.yaml", []Object{named(2, "", "shop"), named(0, "shop", "data"), named(4, "kube-system", "db"), named(0, "shop", "a b;c")})
+	f := Finding("app.yaml", []contract.Object{named(2, "", "shop"), named(0, "shop", "data"), named(4, "kube-system", "db"), named(0, "shop", "a b;c")})
 	testkit.Contains(t, f.Text(), "app.yaml", "4 objects", "PersistentVolumeClaim shop/data", "muster/keep=true")
 	testkit.Equal(t, f.Commands(), []string{
 		"muster kubectl delete -n shop persistentvolumeclaims/data 'persistentvolumeclaims/a b;c'",
@@ -27,7 +28,7 @@ func TestFindingGivesTheCommandsThatDelete(t *testing.T) {
 }
 
 func TestFindingDeletesOnlyWhatItShows(t *testing.T) {
-	var many []Object
+	var many []contract.Object
 	for i := range 2000 {
 		many = append(many, named(2, "", fmt.Sprint("n", i)))
 	}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"muster/internal/addon/kept"
 	"muster/internal/kube"
 )
 
@@ -99,7 +100,7 @@ func (a *api) apply(ctx context.Context, i item, body []byte) (types.UID, error)
 func (a *api) remove(ctx context.Context, i item, uid types.UID) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := i.object().In(a.Metadata()).Delete(ctx, i.Name, metav1.DeleteOptions{
+	err := kept.In(a.Metadata(), i.object()).Delete(ctx, i.Name, metav1.DeleteOptions{
 		PropagationPolicy: new(metav1.DeletePropagationBackground), Preconditions: &metav1.Preconditions{UID: &uid},
 	})
 	if apierrors.IsNotFound(err) {

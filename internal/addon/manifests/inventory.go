@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"muster/internal/addon/kept"
+	"muster/contract"
 )
 
 // The inventory has one record for each file. Records are Secrets, because a
@@ -55,8 +55,8 @@ type item struct {
 	UID types.UID `json:"uid,omitempty"`
 }
 
-func (i item) object() kept.Object {
-	return kept.Object{Group: i.Group, Version: i.Version, Resource: i.Resource, Kind: i.Kind, Namespace: i.Namespace, Name: i.Name}
+func (i item) object() contract.Object {
+	return contract.Object{Group: i.Group, Version: i.Version, Resource: i.Resource, Kind: i.Kind, Namespace: i.Namespace, Name: i.Name}
 }
 
 func (i identity) String() string { return i.Kind + " " + path.Join(i.Namespace, i.Name) }

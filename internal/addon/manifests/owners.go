@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"muster/contract"
 	"muster/internal/addon/kept"
 )
 
@@ -31,7 +32,7 @@ func (a *api) dataOwners(ctx context.Context) (map[types.UID]bool, error) {
 		found, err := a.resolve(ctx, object{apiVersion: owner.APIVersion, kind: owner.Kind, namespace: namespace, name: owner.Name})
 		var live *metav1.ObjectMeta
 		if err == nil {
-			live, err = found.object().Find(ctx, a.Metadata())
+			live, err = kept.Find(ctx, a.Metadata(), found.object())
 		}
 		if refused(err) {
 			// Anyone may write a reference that leads nowhere, and it must not stop all pruning.
@@ -64,11 +65,11 @@ func ownersOf(objects []*metav1.ObjectMeta, find func(namespace string, owner me
 }
 
 // list returns the objects of a kind that have owners.
-func (a *api) list(ctx context.Context, kind kept.Object) (owned []*metav1.ObjectMeta, _ error) {
+func (a *api) list(ctx context.Context, kind contract.Object) (owned []*metav1.ObjectMeta, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	for options := (metav1.ListOptions{Limit: listPage}); ; {
-		page, err := kind.In(a.Metadata()).List(ctx, options)
+		page, err := kept.In(a.Metadata(), kind).List(ctx, options)
 		if apierrors.IsNotFound(err) {
 			return nil, nil
 		} else if err != nil {

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"muster/internal/addon/kept"
 	"muster/internal/finding"
 )
 
@@ -168,7 +169,7 @@ func (p *pass) place(ctx context.Context) error {
 				found.Adopted, found.UID = earlier.Adopted, earlier.UID
 			} else if err == nil {
 				var live *metav1.ObjectMeta
-				live, err = found.object().Find(ctx, p.api.Metadata())
+				live, err = kept.Find(ctx, p.api.Metadata(), found.object())
 				found.Adopted = live != nil
 			}
 			switch {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"muster/contract"
 	"muster/internal/addon/kept"
 )
 
@@ -151,15 +152,15 @@ func (p *pass) prune(ctx context.Context) error {
 	isNeeded := func(i item, uid types.UID) (bool, error) {
 		if chart, tuned := i.tunedChart(); tuned && len(wanted.held[chart.identity]) == 0 {
 			// Without its overrides, a chart that no file has any more would be upgraded to its defaults.
-			live, err := chart.object().Find(ctx, p.api.Metadata())
+			live, err := kept.Find(ctx, p.api.Metadata(), chart.object())
 			return live != nil, err
 		}
 		owners, err := dataOwners()
 		return owners[uid], err
 	}
-	reported := map[*file][]kept.Object{}
+	reported := map[*file][]contract.Object{}
 	for _, d := range p.due(wanted) {
-		live, err := d.object().Find(ctx, p.api.Metadata())
+		live, err := kept.Find(ctx, p.api.Metadata(), d.object())
 		fate := fateOfLive(d.file, d.item, live, false)
 		if fate == remove {
 			var needed bool

@@ -11,11 +11,12 @@ import (
 	kubectl "k8s.io/kubectl/pkg/cmd"
 	"k8s.io/kubectl/pkg/cmd/util"
 
+	"muster/contract"
 	"muster/upstream/internal/helm"
 )
 
 func main() {
-	if os.Args[0] == helm.Name {
+	if os.Args[0] == contract.HelmProgram {
 		helm.Main()
 		return
 	}

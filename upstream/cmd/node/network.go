@@ -10,17 +10,11 @@ import (
 	"k8s.io/component-base/cli"
 	proxy "k8s.io/kubernetes/cmd/kube-proxy/app"
 
+	"muster/contract"
 	"muster/upstream/internal/node/overlay"
 	"muster/upstream/internal/node/policy"
 	"muster/upstream/internal/node/servicelb"
 )
-
-// parts is the file that the supervisor's podnet package writes. What it leaves out does not run.
-type parts struct {
-	KubeProxy bool
-	Policy    *policy.Config
-	ServiceLB *servicelb.Config
-}
 
 // runNetwork is kube-proxy with two more flags. Muster's own parts start first,
 // because kube-proxy does nothing until an API server answers.
@@ -41,7 +35,7 @@ func runNetwork() error {
 
 // startParts returns nil only if kube-proxy is to run.
 func startParts(path string) error {
-	var wanted parts
+	var wanted contract.NetworkParts
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return err

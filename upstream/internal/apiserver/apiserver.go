@@ -20,6 +20,7 @@ import (
 	"k8s.io/kubernetes/cmd/kube-apiserver/app"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 
+	"muster/contract"
 	"muster/upstream/internal/gate"
 )
 
@@ -31,7 +32,7 @@ func Run(args []string) error {
 	flags := pflag.NewFlagSet("kube-apiserver", pflag.ContinueOnError)
 	flags.SetNormalizeFunc(cliflag.WordSepNormalizeFunc)
 	rosterFile := flags.String("muster-roster", "", "the file in which the supervisor lists the members")
-	operations := flags.String("muster-operations", "", "the socket on which the supervisor takes what comes for "+operationsPath)
+	operations := flags.String("muster-operations", "", "the socket on which the supervisor takes what comes for "+contract.OperationsPath)
 	for _, set := range opts.Flags().FlagSets {
 		flags.AddFlagSet(set)
 	}

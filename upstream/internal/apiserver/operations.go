@@ -7,9 +7,9 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path"
-)
 
-const operationsPath = "/muster/v1/"
+	"muster/contract"
+)
 
 // withOperations passes Muster's own URLs to the supervisor. By then the stock
 // filters have authenticated, authorized and audited the request.
@@ -25,7 +25,7 @@ func withOperations(next http.Handler, socket string) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Only the very path that was authorized names an operation.
-		if dir, _ := path.Split(r.URL.Path); dir == operationsPath {
+		if dir, _ := path.Split(r.URL.Path); dir == contract.OperationsPath {
 			supervisor.ServeHTTP(w, r)
 		} else {
 			next.ServeHTTP(w, r)

@@ -24,30 +24,9 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/klog/v2"
+
+	"muster/contract"
 )
-
-const memberPrefix, userPrefix = "member:", "user:"
-
-// roster is the supervisor's summary of the real one.
-type roster struct {
-	// Members has the ID of each live member.
-	Members map[string]bool `json:"members"`
-	// Names has the name of each live member, by its ID.
-	Names map[string]string `json:"names"`
-	// RemovedNodes has the UID of each removed member's Node.
-	RemovedNodes map[string]bool `json:"removedNodes"`
-	// Undeletable says, by Node name, why that Node must stay.
-	Undeletable map[string]string `json:"undeletable"`
-	// Revoked has the ID of each revoked kubeconfig, and Ending a warning for each that expires soon.
-	Revoked map[string]bool   `json:"revoked"`
-	Ending  map[string]string `json:"ending"`
-	// Known, unless it is nil, has the ID of every kubeconfig that counts.
-	Known map[string]bool `json:"known"`
-	// Addresses has, by Node name, an address that no other member has.
-	Addresses map[string]string `json:"addresses"`
-	// Kubeadm opens cluster-info to anyone.
-	Kubeadm bool `json:"kubeadm"`
-}
 
 // holder is the machine or the person behind a request, if there is one.
 type holder struct {
@@ -58,10 +37,10 @@ type holder struct {
 }
 
 func holderOf(who user.Info) holder {
-	if member, ok := strings.CutPrefix(who.GetUID(), memberPrefix); ok {
+	if member, ok := strings.CutPrefix(who.GetUID(), contract.MemberHolder); ok {
 		return holder{member: member}
 	}
-	if id, ok := strings.CutPrefix(who.GetUID(), userPrefix); ok {
+	if id, ok := strings.CutPrefix(who.GetUID(), contract.UserHolder); ok {
 		return holder{kubeconfig: id}
 	}
 	if uids := who.GetExtra()[serviceaccount.NodeUIDKey]; len(uids) > 0 {
@@ -80,7 +59,7 @@ func (h holder) refusal() string {
 	return "node-removed: this credential's holder is not on the cluster's roster"
 }
 
-func (r *roster) admits(h holder) bool {
+func (h holder) admittedBy(r *contract.GateRoster) bool {
 	if h.kubeconfig != "" && r.Known != nil && !r.Known[h.kubeconfig] {
 		return false
 	}
@@ -90,7 +69,7 @@ func (r *roster) admits(h holder) bool {
 // Gate follows the roster file.
 type Gate struct {
 	path    string
-	current atomic.Pointer[roster]
+	current atomic.Pointer[contract.GateRoster]
 	conns   sync.Map // connKey to *trackedConn
 	used    sync.Map // the IDs of ending kubeconfigs that have been seen
 
@@ -133,7 +112,7 @@ func (g *Gate) reload() error {
 	if err != nil || (g.loaded != nil && slices.Equal(data, g.loaded)) {
 		return err
 	}
-	next := &roster{}
+	next := &contract.GateRoster{}
 	if err := json.Unmarshal(data, next); err != nil {
 		return fmt.Errorf("%s: %w", g.path, err)
 	}
@@ -141,7 +120,7 @@ func (g *Gate) reload() error {
 	g.current.Store(next)
 	for _, value := range g.conns.Range {
 		conn := value.(*trackedConn)
-		if h := conn.holder.Load(); h != nil && !next.admits(*h) {
+		if h := conn.holder.Load(); h != nil && !h.admittedBy(next) {
 			_ = conn.Close()
 		}
 	}
@@ -151,7 +130,7 @@ func (g *Gate) reload() error {
 // admits looks at the file again before it says no, because a member that has
 // just joined can be quicker than the file watch.
 func (g *Gate) admits(h holder) bool {
-	return g.current.Load().admits(h) || (g.reload() == nil && g.current.Load().admits(h))
+	return h.admittedBy(g.current.Load()) || (g.reload() == nil && h.admittedBy(g.current.Load()))
 }
 
 // Filter refuses requests from machines that are not on the roster. It must run
@@ -187,7 +166,7 @@ func (g *Gate) warnOfEnd(ctx context.Context, kubeconfig string) {
 	}
 	warning.AddWarning(ctx, "", text)
 	if _, marked := g.used.LoadOrStore(kubeconfig, true); !marked {
-		_ = os.WriteFile(filepath.Join(filepath.Dir(g.path), "used-"+kubeconfig), nil, 0o600)
+		_ = os.WriteFile(filepath.Join(filepath.Dir(g.path), contract.UsedMark+kubeconfig), nil, 0o600)
 	}
 }
 

@@ -14,6 +14,8 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/kubernetes/pkg/apis/core"
+
+	"muster/contract"
 )
 
 func wholePod() *core.Pod {
@@ -78,7 +80,7 @@ func kubeletOf(name string) user.Info {
 }
 
 func proxyOf(id string) user.Info {
-	return &user.DefaultInfo{Name: user.KubeProxy, UID: memberPrefix + id}
+	return &user.DefaultInfo{Name: user.KubeProxy, UID: contract.MemberHolder + id}
 }
 
 func asking(who user.Info, verb string) context.Context {

@@ -22,12 +22,17 @@ import (
 	"helm.sh/helm/v4/pkg/registry"
 	repo "helm.sh/helm/v4/pkg/repo/v1"
 	"oras.land/oras-go/v2/registry/remote/auth"
+
+	"muster/contract"
 )
 
 const (
 	mostDownloadBytes = 64 << 20
 	downloadTimeout   = 2 * time.Minute
 )
+
+// source fetches a chart.
+type source contract.ChartSource
 
 // load does not use Helm's own search, which tries a name as a file first, and reads replies of any size.
 func (s source) load(ctx context.Context, scratch string) (*chart.Chart, error) {

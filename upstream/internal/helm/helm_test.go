@@ -11,6 +11,8 @@ import (
 
 	"helm.sh/helm/v4/pkg/release/common"
 	release "helm.sh/helm/v4/pkg/release/v1"
+
+	"muster/contract"
 )
 
 func TestNextStep(t *testing.T) {
@@ -48,7 +50,7 @@ func TestNextStep(t *testing.T) {
 				Labels: map[string]string{"muster-helmchart-namespace": c.owner, "muster-helmchart-digest": c.digest},
 			})
 		}
-		if got := nextStep(history, request{Owner: "ours", Digest: "same", TakeOwnership: c.take, FailurePolicy: c.policy}); got != c.want {
+		if got := nextStep(history, contract.HelmRequest{Owner: "ours", Digest: "same", TakeOwnership: c.take, FailurePolicy: c.policy}); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
 	}
@@ -83,8 +85,8 @@ func TestAtStake(t *testing.T) {
 }
 
 func TestLaterValuesWin(t *testing.T) {
-	j := job{request: request{
-		Values: []valuesFile{{Text: "a: {b: 1, c: 1, d: 1}"}, {Text: "a: {c: 2, d: 2}"}},
+	j := job{HelmRequest: contract.HelmRequest{
+		Values: []contract.ValuesFile{{Text: "a: {b: 1, c: 1, d: 1}"}, {Text: "a: {c: 2, d: 2}"}},
 		Set:    map[string]any{"a.d": 3000000.0, "text": "1", "list[0]": `x,y\,z`, `dotted\.key`: "False", "none": nil},
 	}}
 	values, err := j.values()
@@ -107,7 +109,7 @@ func TestErrorsQuoteNoSecret(t *testing.T) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
-	j := job{request: request{Values: []valuesFile{{Name: "values", Text: "a: *hunter2"}}}}
+	j := job{HelmRequest: contract.HelmRequest{Values: []contract.ValuesFile{{Name: "values", Text: "a: *hunter2"}}}}
 	if _, err := j.values(); err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("got %v", err)
 	}

@@ -12,20 +12,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/resource"
 	"sigs.k8s.io/yaml"
-)
 
-// object mirrors the supervisor's kept.Object.
-type object struct{ Group, Version, Resource, Kind, Namespace, Name string }
+	"muster/contract"
+)
 
 // keeper is a client whose upgrades delete no object of certain kinds.
 type keeper struct {
 	kube.Interface
-	kinds []object
+	kinds []contract.Object
 
 	// mu is needed since an interrupted upgrade goes on in the background.
 	mu sync.Mutex
 	// spared are the objects of those kinds that the release has lost, and held those that it has.
-	spared, held []object
+	spared, held []contract.Object
 }
 
 // Update hides from Helm the objects that it would delete for not being in target.
@@ -39,19 +38,21 @@ func (k *keeper) Update(original, target kube.ResourceList, options ...kube.Clie
 
 func (k *keeper) keeps(info *resource.Info) bool {
 	kind := info.Mapping.GroupVersionKind
-	return slices.ContainsFunc(k.kinds, func(o object) bool { return o.Group == kind.Group && o.Kind == kind.Kind })
+	return slices.ContainsFunc(k.kinds, func(o contract.Object) bool { return o.Group == kind.Group && o.Kind == kind.Kind })
 }
 
-func (k *keeper) outcome() (spared, held []object) {
+func (k *keeper) outcome() (spared, held []contract.Object) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.spared, k.held
 }
 
-func objectsOf(resources kube.ResourceList) (objects []object) {
+func objectsOf(resources kube.ResourceList) (objects []contract.Object) {
 	for _, info := range resources {
 		where := info.Mapping.Resource
-		objects = append(objects, object{where.Group, where.Version, where.Resource, info.Mapping.GroupVersionKind.Kind, info.Namespace, info.Name})
+		objects = append(objects, contract.Object{
+			Group: where.Group, Version: where.Version, Resource: where.Resource, Kind: info.Mapping.GroupVersionKind.Kind, Namespace: info.Namespace, Name: info.Name,
+		})
 	}
 	return objects
 }

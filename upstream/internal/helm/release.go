@@ -18,6 +18,8 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
+
+	"muster/contract"
 )
 
 // The labels on a release's records.
@@ -30,8 +32,8 @@ const mostRevisions = 10
 
 // job is one request being served.
 type job struct {
-	request
-	reply   reply
+	contract.HelmRequest
+	reply   contract.HelmReply
 	secrets secrets
 }
 
@@ -121,7 +123,7 @@ const (
 )
 
 // nextStep decides by a release's history, the newest first.
-func nextStep(history []*release.Release, r request) step {
+func nextStep(history []*release.Release, r contract.HelmRequest) step {
 	if len(history) == 0 {
 		return install
 	}
@@ -177,7 +179,7 @@ func (j *job) deploy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next := nextStep(history, j.request)
+	next := nextStep(history, j.HelmRequest)
 	switch next {
 	case nothing:
 		j.note(history[0])
@@ -191,7 +193,7 @@ func (j *job) deploy(ctx context.Context) error {
 	if err = cmp.Or(err, j.refusal(next, history)); err != nil {
 		return err
 	}
-	loaded, err := j.Source.load(ctx, j.Scratch)
+	loaded, err := source(j.Source).load(ctx, j.Scratch)
 	if err != nil {
 		return err
 	}

@@ -15,20 +15,14 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/proto"
+
+	"muster/contract"
 )
 
 const kubernetesPrefix = "/registry/"
 
-// Summary is what a snapshot holds.
-type Summary struct {
-	Revision int64 `json:"revision"`
-	Objects  int   `json:"objects"`
-	// Records are the live values under a prefix, by the rest of their keys.
-	Records map[string][]byte `json:"records"`
-}
-
 // Inspect checks a snapshot's hash and structure, and reads every key in it.
-func Inspect(path, prefix string) (summary Summary, err error) {
+func Inspect(path, prefix string) (summary contract.Snapshot, err error) {
 	if err := checkHash(path); err != nil {
 		return summary, err
 	}

@@ -14,6 +14,8 @@ import (
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
+
+	"muster/contract"
 )
 
 // The ConfigMap as a whole is limited to 1 MiB by Kubernetes.
@@ -33,7 +35,7 @@ type composer struct {
 }
 
 // compose returns the Corefile with the entries that are sound, and says what is wrong with the others.
-func compose(base string, custom entries) (string, []problem, error) {
+func compose(base string, custom entries) (string, []contract.DNSProblem, error) {
 	blocks, flaw := parse(base)
 	if flaw != nil || len(blocks) != 1 {
 		return "", nil, fmt.Errorf("the Corefile is not one server block: %+v", flaw)
@@ -46,10 +48,10 @@ func compose(base string, custom entries) (string, []problem, error) {
 	c := composer{port: strings.TrimPrefix(main.words[0], "."), bind: main.block[bind], domain: dns.CanonicalName(main.block[kubernetes].words[1])}
 	c.zones = map[string]string{".": "the main block, which a key that ends in .override extends", c.domain: "the cluster's own names"}
 
-	problems := []problem{}
+	problems := []contract.DNSProblem{}
 	for i, key := range slices.Sorted(maps.Keys(custom)) {
 		if i == maxEntries {
-			problems = append(problems, problem{Key: key, Reason: fmt.Sprintf("only the first %d keys are read", maxEntries)})
+			problems = append(problems, contract.DNSProblem{Key: key, Reason: fmt.Sprintf("only the first %d keys are read", maxEntries)})
 			break
 		}
 		if flaw := c.add(key, custom[key]); flaw != nil {
@@ -76,7 +78,7 @@ func clashes(block []statement, s statement) bool {
 }
 
 // add takes an entry whole or not at all.
-func (c *composer) add(key string, text []byte) *problem {
+func (c *composer) add(key string, text []byte) *contract.DNSProblem {
 	kind := strings.ToLower(path.Ext(key))
 	if kind != ".server" && kind != ".override" {
 		return problemAt(0, "a key must end in .server or .override")
@@ -104,7 +106,7 @@ func (c *composer) add(key string, text []byte) *problem {
 	return flaw
 }
 
-func (c *composer) addServers(key string, blocks []statement) *problem {
+func (c *composer) addServers(key string, blocks []statement) *contract.DNSProblem {
 	zones := maps.Clone(c.zones)
 	var servers []statement
 	for _, block := range blocks {
@@ -131,7 +133,7 @@ func (c *composer) addServers(key string, blocks []statement) *problem {
 		if len(server.words) == 0 {
 			return problemAt(block.line, "the block names no zone")
 		}
-		var flaw *problem
+		var flaw *contract.DNSProblem
 		if server.block, flaw = extend([]statement{c.bind}, block.block); flaw != nil {
 			return flaw
 		}
@@ -144,7 +146,7 @@ func (c *composer) addServers(key string, blocks []statement) *problem {
 var zoneName = regexp.MustCompile(`^(\.|([\w-]{1,63}\.)+)$`)
 
 // zonesOf reads a block's key. A range of addresses stands for its reverse zones.
-func zonesOf(line int, word string) ([]string, *problem) {
+func zonesOf(line int, word string) ([]string, *contract.DNSProblem) {
 	address := strings.TrimPrefix(strings.ToLower(word), "dns://")
 	if strings.Contains(address, "://") {
 		return nil, problemAt(line, "%.80q would open another port; only plain DNS is served", word)
@@ -163,7 +165,7 @@ func zonesOf(line int, word string) ([]string, *problem) {
 }
 
 // extend returns the block with the plugins added, once each has been vetted and CoreDNS has accepted it.
-func extend(block, added []statement) ([]statement, *problem) {
+func extend(block, added []statement) ([]statement, *contract.DNSProblem) {
 	block = slices.Clone(block)
 	for _, s := range added {
 		if slices.Contains(builtIn, s.words[0]) {
@@ -186,7 +188,7 @@ func extend(block, added []statement) ([]statement, *problem) {
 var positioned = regexp.MustCompile(`Corefile:(\d+) - (Error during parsing: )?`)
 
 // try has the plugin read its settings, and starts nothing.
-func try(s statement) (flaw *problem) {
+func try(s statement) (flaw *contract.DNSProblem) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			flaw = problemAt(s.line, "%s cannot read this: %.200v", s.words[0], cause)

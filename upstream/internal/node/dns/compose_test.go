@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/coredns/caddy/caddyfile"
+
+	"muster/contract"
 )
 
 const base = `.:10053 {
@@ -21,7 +23,7 @@ const base = `.:10053 {
 `
 
 // composed gives the Corefile in one line. The arguments are keys and texts by turns.
-func composed(t *testing.T, pairs ...string) (string, []problem) {
+func composed(t *testing.T, pairs ...string) (string, []contract.DNSProblem) {
 	t.Helper()
 	custom := entries{}
 	for pair := range slices.Chunk(pairs, 2) {

@@ -6,6 +6,8 @@ import (
 	"unicode"
 
 	"github.com/coredns/caddy/caddyfile"
+
+	"muster/contract"
 )
 
 // maxDepth is a server block, a plugin and its options.
@@ -18,19 +20,12 @@ type statement struct {
 	block []statement
 }
 
-// problem is why an entry is left out. Its JSON is what the supervisor's podnet package reads.
-type problem struct {
-	Key    string `json:"key"`
-	Line   int    `json:"line,omitempty"`
-	Reason string `json:"reason"`
-}
-
-func problemAt(line int, format string, args ...any) *problem {
-	return &problem{Line: line, Reason: fmt.Sprintf(format, args...)}
+func problemAt(line int, format string, args ...any) *contract.DNSProblem {
+	return &contract.DNSProblem{Line: line, Reason: fmt.Sprintf(format, args...)}
 }
 
 // parse uses only the lexer of CoreDNS, whose parser would already read files and the environment.
-func parse(text string) ([]statement, *problem) {
+func parse(text string) ([]statement, *contract.DNSProblem) {
 	tokens := caddyfile.NewDispenser("", strings.NewReader(text))
 	// The last of these is the statement whose block is being read.
 	open := []statement{{}}

@@ -32,6 +32,8 @@ import (
 	_ "github.com/coredns/coredns/plugin/rewrite"
 	_ "github.com/coredns/coredns/plugin/template"
 	_ "github.com/coredns/coredns/plugin/whoami"
+
+	"muster/contract"
 )
 
 // rereadInterval bounds how long a change of the Corefile goes unnoticed.
@@ -60,7 +62,7 @@ func Main() error {
 	for reread := time.Tick(rereadInterval); ; {
 		base, err := os.ReadFile(corefile)
 		if err == nil && string(base) != followed {
-			var problems []problem
+			var problems []contract.DNSProblem
 			if problems, err = running.follow(string(base), custom); err == nil {
 				followed, err = string(base), writeJSON(report, problems)
 			}
@@ -90,7 +92,7 @@ type server struct {
 }
 
 // follow serves the base with as many of the entries as will do.
-func (s *server) follow(base string, custom entries) ([]problem, error) {
+func (s *server) follow(base string, custom entries) ([]contract.DNSProblem, error) {
 	corefile, problems, err := compose(base, custom)
 	if err != nil {
 		return nil, err
@@ -100,7 +102,7 @@ func (s *server) follow(base string, custom entries) ([]problem, error) {
 		return problems, nil
 	}
 	// Each entry was tried alone, so this is for what only shows when they come together.
-	return append(problems, problem{Key: "every entry", Reason: refusal.Error()}), s.serve(base)
+	return append(problems, contract.DNSProblem{Key: "every entry", Reason: refusal.Error()}), s.serve(base)
 }
 
 // serve keeps the sockets open, and on failure goes on as before.

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"muster/contract"
 )
 
 // rule is what an entry may do with a plugin.
@@ -14,7 +16,7 @@ type rule struct {
 	// repeats is set if a block can have the plugin more than once.
 	repeats bool
 	// vet refuses the options that reach into the host, and may add safe ones.
-	vet func(*statement) *problem
+	vet func(*statement) *contract.DNSProblem
 }
 
 // plugins are those that an entry may use. CoreDNS runs as root on the host, where in
@@ -33,7 +35,7 @@ var plugins = map[string]rule{
 // entries are reloaded anyway, and a forwarder's limit of queries ends a loop.
 var builtIn = []string{"loop", "reload"}
 
-func vet(s *statement) *problem {
+func vet(s *statement) *contract.DNSProblem {
 	allowed, ok := plugins[s.words[0]]
 	if !ok {
 		return problemAt(s.line, "%.40q is not among the plugins that an entry may use: %s", s.words[0], strings.Join(slices.Sorted(maps.Keys(plugins)), ", "))
@@ -63,7 +65,7 @@ func following(s statement, names ...string) []string {
 	return nil
 }
 
-func vetForward(s *statement) *problem {
+func vetForward(s *statement) *contract.DNSProblem {
 	for _, target := range s.words[min(2, len(s.words)):] {
 		if !isNameServer(target) {
 			return problemAt(s.line, "forward takes IP addresses, and %.80q would be read as a file of the host", target)
@@ -95,7 +97,7 @@ func isNameServer(target string) bool {
 // recordName is a start that cannot turn into the zone file directive $INCLUDE, whatever the query.
 var recordName = regexp.MustCompile(`^([\w*.@]|\{\{ *\.(Name|Zone) *\}\})`)
 
-func vetTemplate(s *statement) *problem {
+func vetTemplate(s *statement) *contract.DNSProblem {
 	for _, option := range s.block {
 		for _, record := range following(option, "answer", "additional", "authority") {
 			if !recordName.MatchString(record) {
@@ -106,7 +108,7 @@ func vetTemplate(s *statement) *problem {
 	return nil
 }
 
-func vetHosts(s *statement) *problem {
+func vetHosts(s *statement) *contract.DNSProblem {
 	if len(s.words) > 1 && s.words[1] != os.DevNull {
 		return problemAt(s.line, "hosts would read %.80q from the host; list the addresses in its block, and name no file, or %s", s.words[1], os.DevNull)
 	}
@@ -125,7 +127,7 @@ func vetHosts(s *statement) *problem {
 	return nil
 }
 
-func vetLoadBalance(s *statement) *problem {
+func vetLoadBalance(s *statement) *contract.DNSProblem {
 	if slices.Contains(s.words, "weighted") || slices.ContainsFunc(s.block, func(option statement) bool { return option.words[0] != "prefer" }) {
 		return problemAt(s.line, "loadbalance takes only round_robin and prefer; weighted would read a file of the host")
 	}

@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
+
+	"muster/contract"
 )
 
 const maxConnections = 1024
@@ -38,18 +40,6 @@ func Start(socket *os.File, routesFile string) error {
 	return socket.Close()
 }
 
-// route is what the supervisor writes for one source of images. Its key changes with it.
-type route struct {
-	URL, Prefix string
-	Mirror      bool
-	Rewrites    []struct{ Pattern, Replacement string }
-	Auth        struct{ Username, Password, IdentityToken string }
-	TLS         struct {
-		CA, Cert, Key      struct{ Path string }
-		InsecureSkipVerify bool
-	}
-}
-
 type forwarder struct {
 	routesFile string
 
@@ -59,7 +49,7 @@ type forwarder struct {
 
 // lookup returns nil for a key that no route has.
 func (f *forwarder) lookup(key string) (*registry, error) {
-	var routes map[string]route
+	var routes map[string]contract.Route
 	data, err := os.ReadFile(f.routesFile)
 	if err == nil {
 		err = json.Unmarshal(data, &routes)

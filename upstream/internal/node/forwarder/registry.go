@@ -13,13 +13,15 @@ import (
 
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 	remoteerrors "github.com/containerd/containerd/v2/core/remotes/errors"
+
+	"muster/contract"
 )
 
 const maxRedirects = 10
 
 // registry is the client for one route.
 type registry struct {
-	route
+	contract.Route
 	root     *url.URL
 	patterns []*regexp.Regexp
 	client   *http.Client
@@ -27,8 +29,8 @@ type registry struct {
 	session atomic.Pointer[docker.Authorizer]
 }
 
-func open(to route) (r *registry, err error) {
-	r = &registry{route: to}
+func open(to contract.Route) (r *registry, err error) {
+	r = &registry{Route: to}
 	if r.root, err = url.Parse(to.URL); err != nil {
 		return nil, err
 	}
@@ -39,7 +41,7 @@ func open(to route) (r *registry, err error) {
 		}
 		r.patterns = append(r.patterns, pattern)
 	}
-	config, err := to.tlsConfig()
+	config, err := r.tlsConfig()
 	transport := docker.DefaultHTTPTransport(config)
 	// containerd checks sizes, so bodies pass as they are.
 	transport.DisableCompression = true
@@ -47,7 +49,7 @@ func open(to route) (r *registry, err error) {
 	return r, err
 }
 
-func (r route) tlsConfig() (*tls.Config, error) {
+func (r *registry) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{InsecureSkipVerify: r.TLS.InsecureSkipVerify}
 	if r.TLS.CA.Path != "" {
 		authorities, err := os.ReadFile(r.TLS.CA.Path)

@@ -16,6 +16,8 @@ import (
 	"github.com/containerd/errdefs"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"muster/contract"
 )
 
 const (
@@ -24,30 +26,15 @@ const (
 	pinnedValue  = "pinned"
 )
 
-// outcome is what the supervisor's containers package reads.
-type outcome struct {
-	Images []image `json:"images"`
-	Error  string  `json:"error,omitempty"`
-	// Cause is set when the error is not the archive's fault: "unavailable" or "disk-full".
-	Cause string `json:"cause,omitempty"`
-}
-
-type image struct {
-	Name   string `json:"name"`
-	Digest string `json:"digest"`
-	Size   int64  `json:"size"`
-	Pinned bool   `json:"pinned"`
-}
-
 // Main runs "list SOCKET", or "import SOCKET SNAPSHOTTER" on the archive that
 // standard input holds.
 func Main() error {
-	var action func(context.Context, *containerd.Client) ([]image, error)
+	var action func(context.Context, *containerd.Client) ([]contract.Image, error)
 	switch args := os.Args[1:]; {
 	case len(args) == 2 && args[0] == "list":
 		action = list
 	case len(args) == 3 && args[0] == "import":
-		action = func(ctx context.Context, client *containerd.Client) ([]image, error) {
+		action = func(ctx context.Context, client *containerd.Client) ([]contract.Image, error) {
 			return importArchive(ctx, client, os.Stdin, args[2])
 		}
 	default:
@@ -58,26 +45,26 @@ func Main() error {
 	return json.NewEncoder(os.Stdout).Encode(perform(ctx, os.Args[2], action))
 }
 
-func perform(ctx context.Context, socket string, action func(context.Context, *containerd.Client) ([]image, error)) outcome {
+func perform(ctx context.Context, socket string, action func(context.Context, *containerd.Client) ([]contract.Image, error)) contract.ImagesOutcome {
 	client, err := containerd.New(socket)
 	if err != nil {
-		return outcome{Error: err.Error(), Cause: "unavailable"}
+		return contract.ImagesOutcome{Error: err.Error(), Cause: contract.RuntimeUnavailable}
 	}
 	defer func() { _ = client.Close() }()
 	found, err := action(ctx, client)
 	if err == nil {
-		return outcome{Images: found}
+		return contract.ImagesOutcome{Images: found}
 	}
-	return outcome{Images: found, Error: err.Error(), Cause: causeOf(err)}
+	return contract.ImagesOutcome{Images: found, Error: err.Error(), Cause: causeOf(err)}
 }
 
 func causeOf(err error) string {
 	switch {
 	case errdefs.IsUnavailable(err), errdefs.IsCanceled(err), status.Code(err) == codes.Unavailable:
-		return "unavailable"
+		return contract.RuntimeUnavailable
 	// containerd's API has no code for a full disk: only the errno's text crosses it.
 	case strings.Contains(err.Error(), syscall.ENOSPC.Error()), strings.Contains(err.Error(), syscall.EDQUOT.Error()):
-		return "disk-full"
+		return contract.DiskFull
 	}
 	return ""
 }

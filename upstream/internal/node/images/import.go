@@ -19,6 +19,8 @@ import (
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"muster/contract"
 )
 
 const (
@@ -29,7 +31,7 @@ const (
 // importArchive differs from containerd's own import in that a name appears only
 // when its image is unpacked and fits this machine. A bad archive therefore never
 // displaces a good image.
-func importArchive(ctx context.Context, client *containerd.Client, r io.Reader, snapshotter string) ([]image, error) {
+func importArchive(ctx context.Context, client *containerd.Client, r io.Reader, snapshotter string) ([]contract.Image, error) {
 	ctx, release, err := client.WithLease(ctx)
 	if err != nil {
 		return nil, err
@@ -44,7 +46,7 @@ func importArchive(ctx context.Context, client *containerd.Client, r io.Reader, 
 	if err != nil {
 		return nil, err
 	}
-	var imported []image
+	var imported []contract.Image
 	var errs []error
 	for _, record := range records {
 		if err := install(ctx, client, record, snapshotter); err != nil {

@@ -6,24 +6,26 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images"
+
+	"muster/contract"
 )
 
-func list(ctx context.Context, client *containerd.Client) ([]image, error) {
+func list(ctx context.Context, client *containerd.Client) ([]contract.Image, error) {
 	records, err := client.ImageService().List(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var listed []image
+	var listed []contract.Image
 	for _, record := range withoutAliases(records) {
 		listed = append(listed, describe(ctx, client, record))
 	}
 	return listed, nil
 }
 
-func describe(ctx context.Context, client *containerd.Client, record images.Image) image {
+func describe(ctx context.Context, client *containerd.Client, record images.Image) contract.Image {
 	// An image whose content is incomplete is still worth listing, with no size.
 	size, _ := containerd.NewImage(client, record).Size(ctx)
-	return image{
+	return contract.Image{
 		Name:   record.Name,
 		Digest: record.Target.Digest.String(),
 		Size:   size,

@@ -3,6 +3,8 @@ package overlay
 import (
 	"net"
 	"net/netip"
+
+	"muster/contract"
 )
 
 // entry is one of the things that the kernel holds for a peer. Only the fields
@@ -20,7 +22,7 @@ type entries map[entry]func() error
 
 // compare finds the peers that lack an entry, and the entries that no peer
 // accounts for. Flannel alone would remove only what it saw leave while it ran.
-func compare(kind backendKind, peers []endpoint, present entries) (missing []endpoint, stray []entry) {
+func compare(kind backendKind, peers []contract.Endpoint, present entries) (missing []contract.Endpoint, stray []entry) {
 	wanted := map[entry]bool{}
 	for _, peer := range peers {
 		complete := true

@@ -9,15 +9,17 @@ import (
 	"github.com/flannel-io/flannel/pkg/backend/hostgw"
 	"github.com/flannel-io/flannel/pkg/lease"
 	"github.com/vishvananda/netlink"
+
+	"muster/contract"
 )
 
 // hostGWKind routes each peer's range to that peer. Its device is the host's own interface.
 type hostGWKind struct{}
 
-func (hostGWKind) fits(endpoint) bool                { return true }
-func (hostGWKind) settings(device) []byte            { return nil }
-func (hostGWKind) leaseData(device, endpoint) []byte { return nil }
-func (hostGWKind) intact(netlink.Link, device) bool  { return true }
+func (hostGWKind) fits(contract.Endpoint) bool                         { return true }
+func (hostGWKind) settings(contract.Device) []byte                     { return nil }
+func (hostGWKind) leaseData(contract.Device, contract.Endpoint) []byte { return nil }
+func (hostGWKind) intact(netlink.Link, contract.Device) bool           { return true }
 
 func (hostGWKind) register(ctx context.Context, source *leases) (backend.Network, error) {
 	link, err := netlink.LinkByName(source.device.Name)
@@ -36,7 +38,7 @@ func (hostGWKind) register(ctx context.Context, source *leases) (backend.Network
 	marked := func(plain func(*lease.Lease) *netlink.Route) func(*lease.Lease) *netlink.Route {
 		return func(l *lease.Lease) *netlink.Route {
 			route := plain(l)
-			route.Protocol = source.device.RouteProtocol
+			route.Protocol = netlink.RouteProtocol(source.device.RouteProtocol)
 			return route
 		}
 	}
@@ -44,12 +46,12 @@ func (hostGWKind) register(ctx context.Context, source *leases) (backend.Network
 	return routed, nil
 }
 
-func (hostGWKind) entriesOf(e endpoint) []entry {
+func (hostGWKind) entriesOf(e contract.Endpoint) []entry {
 	return []entry{{route: e.PodCIDR, remote: e.Address}}
 }
 
-func (hostGWKind) readEntries(_ netlink.Link, d device) (entries, error) {
-	routes, err := netlink.RouteListFiltered(d.family(), &netlink.Route{Protocol: d.RouteProtocol}, netlink.RT_FILTER_PROTOCOL)
+func (hostGWKind) readEntries(_ netlink.Link, d contract.Device) (entries, error) {
+	routes, err := netlink.RouteListFiltered(familyOf(d), &netlink.Route{Protocol: netlink.RouteProtocol(d.RouteProtocol)}, netlink.RT_FILTER_PROTOCOL)
 	found := entries{}
 	for _, route := range routes {
 		if route.Dst != nil && d.Network.Contains(toAddr(route.Dst.IP)) {

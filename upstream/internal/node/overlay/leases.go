@@ -10,12 +10,14 @@ import (
 	"github.com/flannel-io/flannel/pkg/ip"
 	"github.com/flannel-io/flannel/pkg/lease"
 	"github.com/flannel-io/flannel/pkg/subnet"
+
+	"muster/contract"
 )
 
 // leases is flannel's subnet.Manager for one device. The roster hands out the
 // pod ranges, so a lease is never negotiated and never expires.
 type leases struct {
-	device    device
+	device    contract.Device
 	announced chan []lease.Event
 }
 
@@ -35,7 +37,7 @@ func (l *leases) register(ctx context.Context, newBackend backend.BackendCtor, l
 }
 
 // announce has flannel write, or delete, the kernel's entries for the peers.
-func (l *leases) announce(ctx context.Context, what lease.EventType, peers []endpoint) {
+func (l *leases) announce(ctx context.Context, what lease.EventType, peers []contract.Endpoint) {
 	if len(peers) == 0 {
 		return
 	}
@@ -51,7 +53,7 @@ func (l *leases) announce(ctx context.Context, what lease.EventType, peers []end
 
 func (l *leases) config() *subnet.Config {
 	d := l.device
-	config := &subnet.Config{BackendType: d.Backend, Backend: d.kind().settings(d)}
+	config := &subnet.Config{BackendType: d.Backend, Backend: kindOf(d).settings(d)}
 	if d.Network.Addr().Is4() {
 		config.EnableIPv4, config.Network = true, ip.FromIPNet(toIPNet(d.Network))
 	} else {
@@ -60,8 +62,8 @@ func (l *leases) config() *subnet.Config {
 	return config
 }
 
-func (l *leases) leaseOf(e endpoint) lease.Lease {
-	data := l.device.kind().leaseData(l.device, e)
+func (l *leases) leaseOf(e contract.Endpoint) lease.Lease {
+	data := kindOf(l.device).leaseData(l.device, e)
 	if e.Address.Is4() {
 		return lease.Lease{
 			EnableIPv4: true,

@@ -53,7 +53,7 @@ func follow(ctx context.Context, path string, tunnels map[int]*tunnel) error {
 	}
 	var errs []error
 	for _, wanted := range p.Tunnels {
-		family := wanted.Device.family()
+		family := familyOf(wanted.Device)
 		if tunnels[family] == nil {
 			tunnels[family] = &tunnel{}
 		}

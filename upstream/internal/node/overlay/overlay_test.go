@@ -5,31 +5,33 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"muster/contract"
 )
 
 func TestCompare(t *testing.T) {
-	peer := endpoint{netip.MustParseAddr("192.0.2.2"), netip.MustParsePrefix("10.42.2.0/24"), "02:00:00:00:00:02", "key"}
+	peer := contract.Endpoint{Address: netip.MustParseAddr("192.0.2.2"), PodCIDR: netip.MustParsePrefix("10.42.2.0/24"), MAC: "02:00:00:00:00:02", Key: "key"}
 	moved, successor := peer, peer
 	moved.Address = netip.MustParseAddr("192.0.2.99")
 	successor.MAC, successor.Key = "02:00:00:00:00:03", "new key"
 	vxlan, routed, encrypted := vxlanKind{}, hostGWKind{}, wireGuardKind{}
 	for name, c := range map[string]struct {
 		kind           backendKind
-		peers          []endpoint
+		peers          []contract.Endpoint
 		present, stray []entry
 		missing        int
 	}{
-		"settled":        {vxlan, []endpoint{peer}, vxlan.entriesOf(peer), nil, 0},
-		"new":            {vxlan, []endpoint{peer}, nil, nil, 1},
-		"route flushed":  {vxlan, []endpoint{peer}, vxlan.entriesOf(peer)[1:], nil, 1},
+		"settled":        {vxlan, []contract.Endpoint{peer}, vxlan.entriesOf(peer), nil, 0},
+		"new":            {vxlan, []contract.Endpoint{peer}, nil, nil, 1},
+		"route flushed":  {vxlan, []contract.Endpoint{peer}, vxlan.entriesOf(peer)[1:], nil, 1},
 		"left":           {vxlan, nil, vxlan.entriesOf(peer), vxlan.entriesOf(peer), 0},
-		"renumbered":     {vxlan, []endpoint{moved}, vxlan.entriesOf(peer), vxlan.entriesOf(peer)[2:], 1},
-		"range taken on": {vxlan, []endpoint{successor}, vxlan.entriesOf(peer), vxlan.entriesOf(peer)[1:], 1},
+		"renumbered":     {vxlan, []contract.Endpoint{moved}, vxlan.entriesOf(peer), vxlan.entriesOf(peer)[2:], 1},
+		"range taken on": {vxlan, []contract.Endpoint{successor}, vxlan.entriesOf(peer), vxlan.entriesOf(peer)[1:], 1},
 
-		"host-gw, renumbered":       {routed, []endpoint{moved}, routed.entriesOf(peer), routed.entriesOf(peer), 1},
-		"host-gw, range taken on":   {routed, []endpoint{successor}, routed.entriesOf(peer), nil, 0},
-		"WireGuard, roamed":         {encrypted, []endpoint{moved}, encrypted.entriesOf(peer), nil, 0},
-		"WireGuard, range taken on": {encrypted, []endpoint{successor}, encrypted.entriesOf(peer), encrypted.entriesOf(peer), 1},
+		"host-gw, renumbered":       {routed, []contract.Endpoint{moved}, routed.entriesOf(peer), routed.entriesOf(peer), 1},
+		"host-gw, range taken on":   {routed, []contract.Endpoint{successor}, routed.entriesOf(peer), nil, 0},
+		"WireGuard, roamed":         {encrypted, []contract.Endpoint{moved}, encrypted.entriesOf(peer), nil, 0},
+		"WireGuard, range taken on": {encrypted, []contract.Endpoint{successor}, encrypted.entriesOf(peer), encrypted.entriesOf(peer), 1},
 	} {
 		present := entries{}
 		for _, e := range c.present {

@@ -10,21 +10,23 @@ import (
 	"github.com/flannel-io/flannel/pkg/backend"
 	"github.com/flannel-io/flannel/pkg/lease"
 	"github.com/vishvananda/netlink"
+
+	"muster/contract"
 )
 
 // backendKind is what differs between flannel's backends.
 type backendKind interface {
 	// fits reports whether the endpoint has what the backend needs, besides an address and a range.
-	fits(endpoint) bool
+	fits(contract.Endpoint) bool
 	// settings and leaseData are in the backend's own JSON.
-	settings(device) []byte
-	leaseData(device, endpoint) []byte
+	settings(contract.Device) []byte
+	leaseData(contract.Device, contract.Endpoint) []byte
 	// register has flannel set the device up.
 	register(context.Context, *leases) (backend.Network, error)
 	// intact reports whether a device that was set up still is.
-	intact(netlink.Link, device) bool
-	entriesOf(endpoint) []entry
-	readEntries(netlink.Link, device) (entries, error)
+	intact(netlink.Link, contract.Device) bool
+	entriesOf(contract.Endpoint) []entry
+	readEntries(netlink.Link, contract.Device) (entries, error)
 }
 
 // kinds go by flannel's names, which its leases must carry.
@@ -37,11 +39,11 @@ type tunnel struct {
 	index  int     // of the device that the backend holds
 	stop   context.CancelFunc
 	// told holds the peers that the running backend knows.
-	told map[endpoint]bool
+	told map[contract.Endpoint]bool
 }
 
-func (t *tunnel) follow(ctx context.Context, wanted tunnelPlan) error {
-	kind := wanted.Device.kind()
+func (t *tunnel) follow(ctx context.Context, wanted contract.Tunnel) error {
+	kind := kindOf(wanted.Device)
 	link, err := t.ensureDevice(ctx, wanted.Device)
 	if err != nil {
 		return err
@@ -50,14 +52,14 @@ func (t *tunnel) follow(ctx context.Context, wanted tunnelPlan) error {
 	if err != nil {
 		return err
 	}
-	current := map[endpoint]bool{}
+	current := map[contract.Endpoint]bool{}
 	for _, peer := range wanted.Peers {
 		current[peer] = true
 	}
 	// This backend alone restores its routes, until it is told that their peers have left.
-	var left []endpoint
+	var left []contract.Endpoint
 	if kind == (hostGWKind{}) {
-		left = slices.DeleteFunc(slices.Collect(maps.Keys(t.told)), func(peer endpoint) bool { return current[peer] })
+		left = slices.DeleteFunc(slices.Collect(maps.Keys(t.told)), func(peer contract.Endpoint) bool { return current[peer] })
 	}
 	missing, stray := compare(kind, slices.Concat(wanted.Peers, left), present)
 	var errs []error
@@ -68,17 +70,17 @@ func (t *tunnel) follow(ctx context.Context, wanted tunnelPlan) error {
 		delete(t.told, peer)
 	}
 	t.leases.announce(ctx, lease.EventRemoved, left)
-	t.leases.announce(ctx, lease.EventAdded, slices.DeleteFunc(slices.Clone(wanted.Peers), func(peer endpoint) bool { return t.told[peer] }))
+	t.leases.announce(ctx, lease.EventAdded, slices.DeleteFunc(slices.Clone(wanted.Peers), func(peer contract.Endpoint) bool { return t.told[peer] }))
 	t.told = current
 	return errors.Join(errs...)
 }
 
-func (t *tunnel) ensureDevice(ctx context.Context, wanted device) (netlink.Link, error) {
+func (t *tunnel) ensureDevice(ctx context.Context, wanted contract.Device) (netlink.Link, error) {
 	link, err := netlink.LinkByName(wanted.Name)
 	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !absent {
 		return nil, err
 	}
-	if err == nil && t.leases != nil && t.leases.device == wanted && t.index == link.Attrs().Index && wanted.kind().intact(link, wanted) {
+	if err == nil && t.leases != nil && t.leases.device == wanted && t.index == link.Attrs().Index && kindOf(wanted).intact(link, wanted) {
 		return link, nil
 	}
 	if t.leases != nil {
@@ -88,9 +90,9 @@ func (t *tunnel) ensureDevice(ctx context.Context, wanted device) (netlink.Link,
 	return t.start(ctx, wanted)
 }
 
-func (t *tunnel) start(ctx context.Context, wanted device) (netlink.Link, error) {
+func (t *tunnel) start(ctx context.Context, wanted contract.Device) (netlink.Link, error) {
 	source := &leases{device: wanted, announced: make(chan []lease.Event)}
-	network, err := wanted.kind().register(ctx, source)
+	network, err := kindOf(wanted).register(ctx, source)
 	if err != nil {
 		return nil, err
 	}
@@ -105,8 +107,8 @@ func (t *tunnel) start(ctx context.Context, wanted device) (netlink.Link, error)
 }
 
 // isConfigured takes a listing that a new pod has interrupted for a yes: the next round asks again.
-func isConfigured(link netlink.Link, wanted device) bool {
-	addresses, err := netlink.AddrList(link, wanted.family())
+func isConfigured(link netlink.Link, wanted contract.Device) bool {
+	addresses, err := netlink.AddrList(link, familyOf(wanted))
 	return link.Attrs().Flags&net.FlagUp != 0 &&
 		(err != nil || slices.ContainsFunc(addresses, func(a netlink.Addr) bool { return toAddr(a.IP) == wanted.Self.PodCIDR.Addr() }))
 }

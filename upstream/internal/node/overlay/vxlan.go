@@ -10,6 +10,8 @@ import (
 	"github.com/flannel-io/flannel/pkg/backend/vxlan"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"muster/contract"
 )
 
 // vxlanOverhead is what flannel takes off the MTU that it is given, in either family.
@@ -18,16 +20,16 @@ const vxlanOverhead = 50
 // vxlanKind wraps pods' packets in UDP.
 type vxlanKind struct{}
 
-func (vxlanKind) fits(e endpoint) bool {
+func (vxlanKind) fits(e contract.Endpoint) bool {
 	mac, err := net.ParseMAC(e.MAC)
 	return err == nil && mac.String() == e.MAC
 }
 
-func (vxlanKind) settings(d device) []byte {
+func (vxlanKind) settings(d contract.Device) []byte {
 	return fmt.Appendf(nil, `{"vni":%d,"port":%d,"mtu":%d}`, d.VNI, d.Port, d.MTU+vxlanOverhead)
 }
 
-func (vxlanKind) leaseData(d device, e endpoint) []byte {
+func (vxlanKind) leaseData(d contract.Device, e contract.Endpoint) []byte {
 	return fmt.Appendf(nil, `{"VNI":%d,"VtepMAC":%q}`, d.VNI, e.MAC)
 }
 
@@ -42,23 +44,23 @@ func (vxlanKind) register(ctx context.Context, source *leases) (backend.Network,
 	return source.register(ctx, vxlan.New, &net.Interface{})
 }
 
-func (vxlanKind) intact(link netlink.Link, d device) bool {
+func (vxlanKind) intact(link netlink.Link, d contract.Device) bool {
 	return vxlanMatches(link, d) && isConfigured(link, d)
 }
 
-func vxlanMatches(link netlink.Link, wanted device) bool {
+func vxlanMatches(link netlink.Link, wanted contract.Device) bool {
 	v, ok := link.(*netlink.Vxlan)
 	return ok && v.MTU == wanted.MTU && v.Port == wanted.Port &&
 		v.HardwareAddr.String() == wanted.Self.MAC && toAddr(v.SrcAddr) == wanted.Self.Address
 }
 
-func (vxlanKind) entriesOf(e endpoint) []entry {
+func (vxlanKind) entriesOf(e contract.Endpoint) []entry {
 	return []entry{{route: e.PodCIDR}, {neighbour: e.PodCIDR.Addr(), mac: e.MAC}, {remote: e.Address, mac: e.MAC}}
 }
 
-func (vxlanKind) readEntries(link netlink.Link, d device) (entries, error) {
+func (vxlanKind) readEntries(link netlink.Link, d contract.Device) (entries, error) {
 	found := entries{}
-	routes, err := netlink.RouteList(link, d.family())
+	routes, err := netlink.RouteList(link, familyOf(d))
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +69,7 @@ func (vxlanKind) readEntries(link netlink.Link, d device) (entries, error) {
 			found[entry{route: toPrefix(*route.Dst)}] = func() error { return netlink.RouteDel(&route) }
 		}
 	}
-	for _, table := range []int{d.family(), unix.AF_BRIDGE} {
+	for _, table := range []int{familyOf(d), unix.AF_BRIDGE} {
 		neighbours, err := netlink.NeighList(link.Attrs().Index, table)
 		if err != nil {
 			return nil, err

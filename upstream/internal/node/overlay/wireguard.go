@@ -12,6 +12,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.zx2c4.com/wireguard/wgctrl"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+
+	"muster/contract"
 )
 
 const (
@@ -24,16 +26,16 @@ const (
 // wireGuardKind encrypts pods' packets to the key of the node that has their range.
 type wireGuardKind struct{}
 
-func (wireGuardKind) fits(e endpoint) bool {
+func (wireGuardKind) fits(e contract.Endpoint) bool {
 	key, err := wgtypes.ParseKey(e.Key)
 	return err == nil && key.String() == e.Key
 }
 
-func (wireGuardKind) settings(d device) []byte {
+func (wireGuardKind) settings(d contract.Device) []byte {
 	return fmt.Appendf(nil, `{"ListenPort":%d,"ListenPortV6":%[1]d,"MTU":%d,"PersistentKeepaliveInterval":%d}`, d.Port, d.MTU+wireGuardOverhead, keepaliveSeconds)
 }
 
-func (wireGuardKind) leaseData(d device, e endpoint) []byte {
+func (wireGuardKind) leaseData(d contract.Device, e contract.Endpoint) []byte {
 	return fmt.Appendf(nil, `{"PublicKey":%q,"Port":%d}`, e.Key, d.Port)
 }
 
@@ -49,22 +51,22 @@ func (wireGuardKind) register(ctx context.Context, source *leases) (backend.Netw
 	return source.register(context.WithoutCancel(ctx), wireguard.New, &net.Interface{})
 }
 
-func (wireGuardKind) intact(link netlink.Link, d device) bool {
+func (wireGuardKind) intact(link netlink.Link, d contract.Device) bool {
 	state, err := readWireGuard(d.Name)
 	if err != nil || state.PublicKey.String() != d.Self.Key || state.ListenPort != d.Port || link.Attrs().MTU != d.MTU || !isConfigured(link, d) {
 		return false
 	}
-	routes, err := netlink.RouteList(link, d.family())
+	routes, err := netlink.RouteList(link, familyOf(d))
 	// A listing that a new pod has interrupted is no reason to replace the device.
 	return err != nil || slices.ContainsFunc(routes, func(r netlink.Route) bool { return r.Dst != nil && toPrefix(*r.Dst) == d.Network })
 }
 
 // entriesOf leaves out the address, which WireGuard corrects by itself when a peer is behind NAT.
-func (wireGuardKind) entriesOf(e endpoint) []entry {
+func (wireGuardKind) entriesOf(e contract.Endpoint) []entry {
 	return []entry{{key: e.Key}, {key: e.Key, route: e.PodCIDR}}
 }
 
-func (wireGuardKind) readEntries(_ netlink.Link, d device) (entries, error) {
+func (wireGuardKind) readEntries(_ netlink.Link, d contract.Device) (entries, error) {
 	state, err := readWireGuard(d.Name)
 	if err != nil {
 		return nil, err

@@ -13,6 +13,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"muster/contract"
 )
 
 const sampleNote = `{
@@ -83,7 +85,7 @@ func TestAPodWaitsUntilItIsProtected(t *testing.T) {
 }
 
 func TestStaticPodsAreFoundInTheirFiles(t *testing.T) {
-	config := Config{Node: "n1", StaticPods: t.TempDir()}
+	config := contract.PolicyConfig{Node: "n1", StaticPods: t.TempDir()}
 	const manifest = "\ufeffkind: Pod\r\nmetadata:\r\n  name: web\r\n  namespace: shop\r\n  labels: {role: ROLE}\r\nspec:\r\n  containers: [{ports: [{name: http, containerPort: 80}]}]\r\n"
 	for name, content := range map[string]string{".web.yaml.swp": manifest, "broken": "{", "web.yaml": manifest, "web.yaml.bak": manifest} {
 		if err := os.WriteFile(filepath.Join(config.StaticPods, name), []byte(strings.Replace(content, "ROLE", name, 1)), 0o600); err != nil {
@@ -98,7 +100,7 @@ func TestStaticPodsAreFoundInTheirFiles(t *testing.T) {
 }
 
 func TestMemory(t *testing.T) {
-	config := Config{RunFile: filepath.Join(t.TempDir(), "run"), DataFile: filepath.Join(t.TempDir(), "data")}
+	config := contract.PolicyConfig{RunFile: filepath.Join(t.TempDir(), "run"), DataFile: filepath.Join(t.TempDir(), "data")}
 	w := world{
 		Policies: []policy{parsePolicy(t, "{policyTypes: [Egress], egress: [{}, {ports: [{port: dns}]}]}")}, Pods: []pod{samplePod(2, 2, "shop", nil)},
 		Servers: []netip.AddrPort{netip.MustParseAddrPort("[fd00::1]:6443")},

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
+
+	"muster/contract"
 )
 
 type direction int
@@ -49,14 +51,14 @@ type portRange struct{ first, last int32 }
 
 // compiler resolves selectors against the pods of the whole cluster.
 type compiler struct {
-	config     Config
+	config     contract.PolicyConfig
 	servers    []netip.AddrPort
 	namespaces map[string]labels.Set
 	pods       map[string][]pod // by namespace
 }
 
 // compile judges each sandbox. Static pods that the world lacks are in extra.
-func compile(config Config, w *world, sandboxes []sandbox, extra []pod) []judgement {
+func compile(config contract.PolicyConfig, w *world, sandboxes []sandbox, extra []pod) []judgement {
 	c := compiler{config, w.Servers, map[string]labels.Set{}, map[string][]pod{}}
 	for _, n := range w.Namespaces {
 		c.namespaces[n.Name] = n.Labels
@@ -66,7 +68,7 @@ func compile(config Config, w *world, sandboxes []sandbox, extra []pod) []judgem
 	known := map[identity]pod{}
 	for _, p := range slices.Concat(extra, w.Pods) {
 		known[identity{p.Namespace, p.UID}] = p
-		if len(p.Addresses) > 0 && !slices.ContainsFunc(p.Addresses, config.isOwn) {
+		if len(p.Addresses) > 0 && !slices.ContainsFunc(p.Addresses, config.IsOwn) {
 			c.pods[p.Namespace] = append(c.pods[p.Namespace], p)
 		}
 	}
@@ -266,7 +268,7 @@ var (
 // onTheNode carries a rule that names cluster DNS or the API over to the ports
 // of the gateway, where their Services' addresses really lead.
 func (c compiler) onTheNode(namespace string, rule networkingv1.NetworkPolicyEgressRule, to addresses) (permits []permit) {
-	gateways := c.config.gateways()
+	gateways := c.config.Gateways()
 	allow := func(protocol corev1.Protocol, port int32) {
 		permits = append(permits, permit{everywhere, addressesOf(gateways...), protocol, []portRange{{port, port}}})
 	}

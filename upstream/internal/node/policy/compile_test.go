@@ -16,10 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"muster/contract"
 	"muster/upstream/internal/node/nft"
 )
 
-var sampleConfig = Config{
+var sampleConfig = contract.PolicyConfig{
 	Node: "n1", Bridge: "muster0", PodCIDRs: []netip.Prefix{netip.MustParsePrefix("10.42.1.0/24"), netip.MustParsePrefix("fd42:0:0:1::/64")},
 	ClusterDNS: []netip.Addr{netip.MustParseAddr("10.43.0.10")}, DNSPort: 10053,
 	APIService: netip.MustParseAddrPort("10.43.0.1:443"), BalancerPort: 6444,
@@ -34,7 +35,7 @@ func samplePod(node, number int, namespace string, set labels.Set) pod {
 
 func sandboxesOf(pods ...pod) (sandboxes []sandbox) {
 	for i, p := range pods {
-		if sampleConfig.isOwn(p.Addresses[0]) {
+		if sampleConfig.IsOwn(p.Addresses[0]) {
 			sandboxes = append(sandboxes, sandbox{namespace: p.Namespace, uid: p.UID, link: fmt.Sprint("veth", i), mac: net.HardwareAddr{2, 0, 0, 0, 0, byte(i)}, addresses: p.Addresses})
 		}
 	}
@@ -95,7 +96,7 @@ func TestEgressToTheNodesServices(t *testing.T) {
 		j := compile(sampleConfig, w, sandboxesOf(client), nil)[0]
 		var got []string
 		for _, target := range []namedPort{{"udp-dns", "UDP", 10053}, {"tcp-dns", "TCP", 10053}, {"api", "TCP", 6444}, {"other", "TCP", 22}} {
-			if j.passes(egress, connection{client.Addresses[0], sampleConfig.gateways()[0], target.Protocol, target.Number}) {
+			if j.passes(egress, connection{client.Addresses[0], sampleConfig.Gateways()[0], target.Protocol, target.Number}) {
 				got = append(got, target.Name)
 			}
 		}

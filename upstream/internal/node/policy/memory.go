@@ -10,6 +10,8 @@ import (
 
 	"github.com/google/renameio/v2"
 	"k8s.io/klog/v2"
+
+	"muster/contract"
 )
 
 const memoryVersion = 1
@@ -20,7 +22,7 @@ type memory struct {
 }
 
 // recall returns the world as it last was, or nil if it had no policies or was never seen.
-func recall(config Config) *world {
+func recall(config contract.PolicyConfig) *world {
 	for _, path := range []string{config.RunFile, config.DataFile} {
 		var saved memory
 		data, err := os.ReadFile(path)
@@ -38,7 +40,7 @@ func recall(config Config) *world {
 }
 
 // remember saves the world. The copy that outlasts a reboot has no pods, which change too often for a small disk.
-func remember(config Config, w world) error {
+func remember(config contract.PolicyConfig, w world) error {
 	lasting := w
 	lasting.Pods = nil
 	return errors.Join(save(config.RunFile, w), save(config.DataFile, lasting))

@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/lru"
 
+	"muster/contract"
 	"muster/upstream/internal/node/mirror"
 	"muster/upstream/internal/node/nft"
 )
@@ -25,36 +26,8 @@ const (
 	rememberedPods = 1024
 )
 
-// Config is written by the supervisor's podnet package.
-type Config struct {
-	Node, Kubeconfig, Bridge string
-	PodCIDRs                 []netip.Prefix
-	// ClusterDNS leads to DNSPort on the gateway, and APIService to BalancerPort.
-	ClusterDNS            []netip.Addr
-	APIService            netip.AddrPort
-	DNSPort, BalancerPort int32
-	// Socket is where the CNI step asks, and Notes the pattern of the CNI library's files.
-	Socket, Notes string
-	StaticPods    string
-	// RunFile and DataFile hold what is known of the cluster, for a start with no server.
-	RunFile, DataFile string
-	// Refusal is where nft's complaints go.
-	Refusal string
-}
-
-func (c Config) gateways() (gateways []netip.Addr) {
-	for _, podCIDR := range c.PodCIDRs {
-		gateways = append(gateways, podCIDR.Masked().Addr().Next())
-	}
-	return gateways
-}
-
-func (c Config) isOwn(address netip.Addr) bool {
-	return slices.ContainsFunc(c.PodCIDRs, func(podCIDR netip.Prefix) bool { return podCIDR.Contains(address) })
-}
-
 type controller struct {
-	config  Config
+	config  contract.PolicyConfig
 	client  kubernetes.Interface
 	changed mirror.Signal
 	urgent  mirror.Signal
@@ -92,7 +65,7 @@ type peers struct {
 
 // Start enforces the cluster's policies for as long as the process lives. The
 // rules stay when it ends, so a restart opens nothing.
-func Start(config Config) error {
+func Start(config contract.PolicyConfig) error {
 	client, err := mirror.Connect(config.Kubeconfig)
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"muster/contract"
 	"muster/upstream/internal/node/nft"
 )
 
@@ -20,7 +21,7 @@ func noTables() []nft.Table {
 }
 
 // tables returns the policies' rules, which go by address, and the guard that ties each address to its pod.
-func tables(config Config, judgements []judgement) []nft.Table {
+func tables(config contract.PolicyConfig, judgements []judgement) []nft.Table {
 	tables := noTables()
 	filter(&tables[0], config, judgements)
 	guard(&tables[1], judgements)
@@ -36,7 +37,7 @@ func familyOf(address netip.Addr) string {
 
 // filter leaves the output hook alone, so a node reaches its own pods. Each
 // direction has its own base chain, since a connection needs the consent of both.
-func filter(table *nft.Table, config Config, judgements []judgement) {
+func filter(table *nft.Table, config contract.PolicyConfig, judgements []judgement) {
 	for _, base := range []struct{ name, hook, rule string }{
 		{"to_node", "input priority -6", fmt.Sprintf("iifname %q goto egress", config.Bridge)},
 		{"from_pods", "forward priority -6", "goto egress"},
@@ -84,7 +85,7 @@ func filter(table *nft.Table, config Config, judgements []judgement) {
 	}
 }
 
-func permitRules(config Config, permits []permit) (rules []string) {
+func permitRules(config contract.PolicyConfig, permits []permit) (rules []string) {
 	for _, p := range permits {
 		for _, podCIDR := range config.PodCIDRs {
 			example := podCIDR.Addr()

@@ -19,6 +19,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"muster/contract"
 )
 
 // maxFileSize is the kubelet's limit on a static pod, and far more than a note on a pod needs.
@@ -132,7 +134,7 @@ func latestHolders(oldestFirst []sandbox) []sandbox {
 }
 
 // staticPods finds the labels of static pods in their files, since with no server they have no mirror pods.
-func staticPods(config Config, sandboxes []sandbox) (pods []pod) {
+func staticPods(config contract.PolicyConfig, sandboxes []sandbox) (pods []pod) {
 	if !slices.ContainsFunc(sandboxes, func(s sandbox) bool { return s.static }) {
 		return nil
 	}

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
+
+	"muster/contract"
 )
 
 // heldCondition is where the servers list the ports that they have given to a Service.
@@ -132,15 +134,7 @@ type route struct {
 	backends []netip.AddrPort
 }
 
-// report is what a node tells the servers, who write the Services' status and Events from it.
-type report struct {
-	Version int `json:"version"`
-	// Open are the ports for which this node should be listed, and Busy those that the host has.
-	Open []string `json:"open,omitempty"`
-	Busy []string `json:"busy,omitempty"`
-}
-
-func plan(frontends []frontend, endpoints []slice, busy map[hostPort]bool) (routes []route, told report) {
+func plan(frontends []frontend, endpoints []slice, busy map[hostPort]bool) (routes []route, told contract.ServiceLBReport) {
 	told.Version = 1
 	byService := map[string][]slice{}
 	for _, s := range endpoints {

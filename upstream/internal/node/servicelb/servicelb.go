@@ -6,7 +6,6 @@ package servicelb
 import (
 	"context"
 	"encoding/json"
-	"net/netip"
 	"sync/atomic"
 	"time"
 
@@ -17,12 +16,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
+	"muster/contract"
 	"muster/upstream/internal/node/mirror"
 	"muster/upstream/internal/node/nft"
 )
 
 const (
-	reportAnnotation = "muster/load-balancer"
 	// checkInterval paces the look at the host's listeners, for which there is no event.
 	checkInterval = 2 * time.Second
 	shortestRest  = 50 * time.Millisecond
@@ -30,18 +29,6 @@ const (
 	retellAfter    = time.Minute
 	requestTimeout = 15 * time.Second
 )
-
-// Config is written by the supervisor's podnet package.
-type Config struct {
-	Node string
-	// NodeKubeconfig may write this Node and no other. Kubeconfig only reads.
-	Kubeconfig, NodeKubeconfig string
-	Addresses                  []netip.Addr
-	// Notes is the pattern of the CNI library's files, and Refusal where nft's complaints go.
-	Notes, Refusal string
-	// NodePortRefusal is Refusal for the rules that guard node ports.
-	NodePortRefusal string
-}
 
 // balanced is what matters of a Service.
 type balanced struct {
@@ -54,7 +41,7 @@ func balancedOf(service *corev1.Service) balanced {
 }
 
 type controller struct {
-	config  Config
+	config  contract.ServiceLBConfig
 	client  kubernetes.Interface
 	changed mirror.Signal
 
@@ -75,7 +62,7 @@ type controller struct {
 // Start follows the cluster's Services for as long as the process lives. The
 // rules stay when it ends, so a restart loses no connection. The channel closes
 // once a server has said which node ports are restricted, and they have been guarded.
-func Start(config Config) (guarded <-chan struct{}, err error) {
+func Start(config contract.ServiceLBConfig) (guarded <-chan struct{}, err error) {
 	client, err := mirror.Connect(config.Kubeconfig)
 	if err != nil {
 		return nil, err
@@ -167,7 +154,7 @@ func (c *controller) endpoints(needed bool) (endpoints []slice, complete bool) {
 	return c.slices.List()
 }
 
-func (c *controller) tell(told report) {
+func (c *controller) tell(told contract.ServiceLBReport) {
 	text := ""
 	if len(told.Open)+len(told.Busy) > 0 {
 		data, _ := json.Marshal(told) // strings and a number
@@ -207,7 +194,7 @@ func (c *controller) annotate(text string) error {
 	if text != "" {
 		value = text
 	}
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]any{reportAnnotation: value}}})
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]any{contract.ServiceLBAnnotation: value}}})
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,32 @@
+package contract
+
+const (
+	// MemberHolder and UserHolder begin the UID in a certificate. The ID of a member or of a kubeconfig follows. They are stored.
+	MemberHolder, UserHolder = "member:", "user:"
+	// UsedMark, followed by a kubeconfig's ID, names the file that the gate leaves
+	// beside the GateRoster when it sees one that is ending.
+	UsedMark = "used-"
+	// OperationsPath is where the API server takes requests that it passes on to the supervisor. Clients know it too.
+	OperationsPath = "/muster/v1/"
+)
+
+// GateRoster is the file that tells the API server's gate what it needs of the roster.
+type GateRoster struct {
+	// Members has the ID of each live member.
+	Members map[string]bool `json:"members"`
+	// Names has the name of each live member, by its ID.
+	Names map[string]string `json:"names"`
+	// RemovedNodes has the UID of each removed member's Node.
+	RemovedNodes map[string]bool `json:"removedNodes"`
+	// Undeletable says, by Node name, why that Node must stay.
+	Undeletable map[string]string `json:"undeletable"`
+	// Revoked has the ID of each revoked kubeconfig, and Ending a warning for each that expires soon.
+	Revoked map[string]bool   `json:"revoked"`
+	Ending  map[string]string `json:"ending"`
+	// Known, unless it is nil, has the ID of every kubeconfig that counts.
+	Known map[string]bool `json:"known"`
+	// Addresses has, by Node name, an address that no other member has.
+	Addresses map[string]string `json:"addresses"`
+	// Kubeadm opens cluster-info to anyone.
+	Kubeadm bool `json:"kubeadm"`
+}

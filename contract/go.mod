@@ -1,0 +1,3 @@
+module muster/contract
+
+go 1.26.0
