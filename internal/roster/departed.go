@@ -15,6 +15,8 @@ type Departed struct {
 	// Tokens are the revoked ones. Kubeconfigs are all, since one that is off the record could not be revoked.
 	Tokens      []*Token      `json:"tokens,omitempty"`
 	Kubeconfigs []*Kubeconfig `json:"kubeconfigs,omitempty"`
+	// Secrets are the shared ones as they are now, since each has turned away the one before it.
+	Secrets []*Token `json:"secrets,omitempty"`
 }
 
 // Departed lists them.
@@ -23,6 +25,11 @@ func (s *State) Departed() Departed {
 	for _, id := range slices.Sorted(maps.Keys(s.Tokens)) {
 		if token := s.Tokens[id]; !token.Revoked.IsZero() {
 			departed.Tokens = append(departed.Tokens, token)
+		}
+	}
+	for _, id := range []string{SharedForAll, SharedForAgents} {
+		if secret := s.Tokens[id]; secret != nil {
+			departed.Secrets = append(departed.Secrets, secret)
 		}
 	}
 	departed.Kubeconfigs = s.KubeconfigList()
@@ -51,6 +58,11 @@ func (s *State) Recall(departed Departed, presence Presence) (removed []string) 
 		}
 		if gone.Removal != nil && gone.Removal.Keys != "" {
 			s.Farewell(gone.ID, gone.Removal.Keys)
+		}
+	}
+	for _, secret := range departed.Secrets {
+		if stored := s.Tokens[secret.ID]; stored == nil || secret.Created.After(stored.Created) {
+			s.Tokens[secret.ID] = secret
 		}
 	}
 	for _, token := range departed.Tokens {

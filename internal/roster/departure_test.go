@@ -92,3 +92,17 @@ func TestWithdrawingASettingTurnsItsProtectionOn(t *testing.T) {
 	testkit.Equal(t, state.Cluster.BackupSettings, map[string]string{"etcd-snapshot-retention": "9"})
 	testkit.Equal(t, len(before.Cluster.BackupSettings)+len(before.Cluster.Settings.Disabled), 4)
 }
+
+func TestRestoreDoesNotBringBackASecretThatWasReplaced(t *testing.T) {
+	withSecret := func(secret string, hour int, generation string) *roster.State {
+		state, _ := rostertest.Servers("a")
+		state.Cluster.Generation.ID = generation
+		testkit.OK(t, state.AddToken(roster.Token{ID: roster.SharedForAll, Verifier: []byte(secret), Created: rostertest.Epoch.Add(time.Duration(hour) * time.Hour)}))
+		return state
+	}
+	for backedUp, want := range map[int]string{1: "on the server that returns", 3: "in the backup"} {
+		restored := withSecret("in the backup", backedUp, "restored")
+		restored.Recall(withSecret("on the server that returns", 2, "first").Departed(), roster.Nobody{})
+		testkit.Equal(t, string(restored.Tokens[roster.SharedForAll].Verifier), want)
+	}
+}

@@ -261,7 +261,7 @@ type savedPeers struct {
 // LoadDeparted returns whom this server last knew to be turned away. Damage empties it.
 func (p Paths) LoadDeparted() (departed roster.Departed) {
 	data, _ := os.ReadFile(p.Departed())
-	if json.Unmarshal(data, &departed) != nil || slices.Contains(departed.Members, nil) || slices.Contains(departed.Tokens, nil) || slices.Contains(departed.Kubeconfigs, nil) {
+	if json.Unmarshal(data, &departed) != nil || slices.Contains(departed.Members, nil) || slices.Contains(slices.Concat(departed.Tokens, departed.Secrets), nil) || slices.Contains(departed.Kubeconfigs, nil) {
 		return roster.Departed{}
 	}
 	return departed
