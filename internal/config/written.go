@@ -69,13 +69,19 @@ func ReadValues(path string) (Values, error) {
 	return valuesOf(standing), finding.Join(problems)
 }
 
-// With returns v, with each of later's settings in the place of its own.
+// With returns v, with each of later's settings in the place of its own. A component's argument gives way only to one of its name, or to None.
 func (v Values) With(later Values) Values {
 	merged := Values{}
 	maps.Copy(merged, v)
 	for key, texts := range later {
 		// A secret and its file are one setting.
 		maps.DeleteFunc(merged, func(old string, _ []string) bool { return lookup(old).fileOf == key || lookup(key).fileOf == old })
+		clears := slices.ContainsFunc(texts, func(text string) bool { return isNone(value{text: text}) })
+		if lookup(key).shape == arguments && !clears {
+			texts = append(slices.DeleteFunc(slices.Clone(merged[key]), func(old string) bool {
+				return slices.ContainsFunc(texts, func(text string) bool { return ArgumentName(text) == ArgumentName(old) })
+			}), texts...)
+		}
 		merged[key] = texts
 	}
 	return merged

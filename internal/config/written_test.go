@@ -29,6 +29,12 @@ func TestALaterSecretReplacesAnEarlierInEitherForm(t *testing.T) {
 	testkit.Equal(t, Values{"token-file": {"/b"}}.With(Values{"token": {"a"}}), Values{"token": {"a"}})
 }
 
+func TestALaterArgumentLeavesThoseOfOtherNames(t *testing.T) {
+	earlier := Values{APIServerArg: {"audit-log-path=/a", "v=2"}}
+	testkit.Equal(t, earlier.With(Values{APIServerArg: {"--v=4"}}), Values{APIServerArg: {"audit-log-path=/a", "--v=4"}})
+	testkit.Equal(t, earlier.With(Values{APIServerArg: {"None", "v=4"}}), Values{APIServerArg: {"None", "v=4"}})
+}
+
 func TestCheckSaysWhatCarriesOverFromK3s(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "config.yaml")
 	testkit.OK(t, os.WriteFile(path, []byte("token-file: /elsewhere\r\nsecrets-encryption: true\r\ndatastore-endpoint: mysql://u:hush@db\r\nflannel-iface: eth1\r\ntls-sam: a\r\n"), 0o600))
