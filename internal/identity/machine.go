@@ -15,6 +15,7 @@ import (
 	"muster/internal/loop"
 	"muster/internal/plan"
 	"muster/internal/state"
+	"muster/internal/supervise"
 )
 
 // Machine keeps in order what the node has on its own machine: room on the disk, the note of where its state is, and no spent token.
@@ -78,15 +79,29 @@ func (m *Machine) explainRemembered() []loop.Loop {
 		return nil
 	}
 	m.Env.Log.Info("remembered from an earlier start: " + config.ArgumentNames(recalled))
-	var forgetting []string
-	for _, key := range slices.Sorted(maps.Keys(recalled)) {
-		forgetting = append(forgetting, "--"+key+" "+config.None)
-	}
-	hint := finding.New(finding.ConfigInvalid, "a component fails, and arguments of an earlier start are still in force").With("remembered", "%s", config.ArgumentNames(recalled)).
-		WithFix("if one of them is the cause, start Muster once with %s", strings.Join(forgetting, " ")).AsWarning()
 	return []loop.Loop{loop.New("remembered arguments", time.Hour, func(context.Context) error {
-		failing := slices.ContainsFunc(m.Env.Board.Current(), func(f *finding.Finding) bool { return f.Code == finding.ComponentFailing })
-		m.Env.Board.Set("arguments in force", map[bool]error{true: hint}[failing])
+		m.Env.Board.Set("arguments in force", suspectArguments(recalled, m.Env.Board.Current()).OrNil())
 		return nil
 	}, m.Env.Board)}
+}
+
+// takers are the children that the settings' arguments go to.
+var takers = map[string]string{
+	config.EtcdArg: "etcd", config.APIServerArg: "kube-apiserver", "kube-controller-manager-arg": "controllers", "kube-scheduler-arg": "controllers",
+	"kubelet-arg": "kubelet", "kube-proxy-arg": "network",
+}
+
+// suspectArguments names only those of a child that fails, since the fix drops them all, and others may protect.
+func suspectArguments(recalled config.Values, standing []*finding.Finding) *finding.Finding {
+	suspects := maps.Clone(recalled)
+	maps.DeleteFunc(suspects, func(key string, _ []string) bool { return !supervise.Fails(takers[key], standing) })
+	if len(suspects) == 0 {
+		return nil
+	}
+	var forgetting []string
+	for _, key := range slices.Sorted(maps.Keys(suspects)) {
+		forgetting = append(forgetting, "--"+key+" "+config.None)
+	}
+	return finding.New(finding.ConfigInvalid, "a component fails, and arguments of an earlier start are still in force").With("remembered", "%s", config.ArgumentNames(suspects)).
+		WithFix("if one of them is the cause, start Muster once with %s, and after that the ones to keep", strings.Join(forgetting, " ")).AsWarning()
 }

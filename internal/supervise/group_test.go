@@ -122,6 +122,12 @@ func TestCrashLoopIsAFindingWithTheLastWords(t *testing.T) {
 	}
 }
 
+func TestRefusedArgumentIsNamedAndNotTheHelpAfterIt(t *testing.T) {
+	b := newBench(t)
+	b.Start(b.process("etcd", "crash", "flag provided but not defined: -quota\nUsage:\n  etcd --version\n"))
+	testkit.Contains(t, testkit.Receive(t, b.appeared).Text(), "not defined: -quota", "muster config show")
+}
+
 func TestBackoffDoublesUpToTenSeconds(t *testing.T) {
 	b := newBench(t)
 	synctest.Test(t, func(t *testing.T) {

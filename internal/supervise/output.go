@@ -3,6 +3,7 @@ package supervise
 import (
 	"bytes"
 	"path/filepath"
+	"regexp"
 	"sync"
 
 	"gopkg.in/natefinch/lumberjack.v2"
@@ -13,6 +14,8 @@ const (
 	keptLogFiles = 2
 	// longestLine bounds what is kept of a line in memory. The file gets all of it.
 	longestLine = 1024
+	// firstLines is where a refused argument is looked for. Later, such words are about something else.
+	firstLines = 20
 )
 
 // output takes what a child prints.
@@ -23,7 +26,12 @@ type output struct {
 
 	mu         sync.Mutex
 	line, last []byte
+	lines      int
+	refusal    string
 }
+
+// refusesArgument matches what the two flag parsers say. etcd's help follows it, so it is not the last line.
+var refusesArgument = regexp.MustCompile(`flag provided but not defined|unknown flag|invalid (value|argument) ".*" for `)
 
 func newOutput(group *Group, name string) *output {
 	file := &lumberjack.Logger{Filename: filepath.Join(group.LogDir, name+".log"), MaxSize: logFileMiB, MaxBackups: keptLogFiles}
@@ -40,12 +48,29 @@ func (o *output) Write(data []byte) (int, error) {
 		o.line = append(o.line, text[:min(len(text), longestLine-len(o.line))]...)
 		if complete && len(o.line) > 0 {
 			o.last, o.line = o.line, o.last[:0]
+			if o.lines++; o.lines <= firstLines && o.refusal == "" && refusesArgument.Match(o.last) {
+				o.refusal = string(o.last)
+			}
 			if o.group.Echo {
 				o.group.Log.Debug(string(o.last), "component", o.name)
 			}
 		}
 	}
 	return len(data), nil
+}
+
+// Begin forgets what an earlier process refused.
+func (o *output) Begin() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.lines, o.refusal = 0, ""
+}
+
+// Refusal is the line in which the process turned down one of its arguments, if it did.
+func (o *output) Refusal() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.refusal
 }
 
 // EndLine finishes a line that the process left open.

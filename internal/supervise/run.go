@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -83,9 +85,18 @@ func (c *Child) reached(step string) {
 func (c *Child) report(err error) { c.group.Board.Set("component:"+c.process.Name, err) }
 
 func (c *Child) failing(how string, cause error, output *output) error {
-	return finding.New(finding.ComponentFailing, "%s %s", c.process.Name, how).
-		With("cause", "%v", cause).With("last words", "%s", output.LastLine()).
-		WithFix("read %s", output.Path())
+	f := finding.New(finding.ComponentFailing, "%s %s", c.process.Name, how).With("cause", "%v", cause)
+	if refusal := output.Refusal(); refusal != "" {
+		return f.With("last words", "%s", refusal).WithFix("correct or remove that argument where %s says that it is set, and restart Muster", finding.Command("muster", "config", "show"))
+	}
+	return f.With("last words", "%s", output.LastLine()).WithFix("read %s", output.Path())
+}
+
+// Fails reports whether one of the findings says that the child of that name does.
+func Fails(name string, findings []*finding.Finding) bool {
+	return slices.ContainsFunc(findings, func(f *finding.Finding) bool {
+		return f.Code == finding.ComponentFailing && strings.HasPrefix(f.Summary, name+" ")
+	})
 }
 
 // runOnce returns when the process has exited, and reports whether it had been steady.
@@ -96,6 +107,7 @@ func (c *Child) runOnce(ctx context.Context, output *output) (steady bool, err e
 			return false, err
 		}
 	}
+	output.Begin()
 	cmd := exec.CommandContext(ctx, process.Path)
 	cmd.Args = append([]string{process.Name}, process.Args...)
 	if process.LateArgs != nil {
