@@ -15,6 +15,7 @@ import (
 	"muster/internal/address"
 	"muster/internal/api"
 	"muster/internal/clock"
+	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/kube"
 	"muster/internal/latest"
@@ -145,6 +146,13 @@ func (k *Kubeconfigs) WriteOwn(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if err = k.place(path); finding.Is(err, finding.HostUnsupported) {
+		return finding.From(err).WithFix("mount it read-write, or start Muster with another --write-kubeconfig")
+	}
+	return err
+}
+
+func (k *Kubeconfigs) place(path string) error {
 	// The folder must let through whoever the file's own mode lets in.
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return state.ExplainWrite(path, err)

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"muster/internal/controlplane"
+	"muster/internal/finding"
 	"muster/internal/latest"
 	"muster/internal/loop"
 	"muster/internal/quorum"
@@ -94,10 +95,12 @@ func (s *server) startAPI(ctx, plumbing context.Context) (err error) {
 func (s *server) startControllers(ctx, _ context.Context) error {
 	proven := &controlplane.Proven{Env: s.run.env, Record: s.machine.record, Ready: &s.run.ready}
 	s.run.spawn(ctx, s.admin.Rotation.Run, s.controllers.Run, s.arguments.Run, proven.Run)
-	for _, write := range []func(context.Context) error{s.backups.StoreSettings, s.admin.Kubeconfigs.WriteOwn} {
-		if err := roster.UntilQuorum(ctx, write); err != nil {
-			return err
-		}
+	if err := roster.UntilQuorum(ctx, s.backups.StoreSettings); err != nil {
+		return err
+	}
+	// A disk that takes no kubeconfig is no reason to stop the cluster. The loop reports it.
+	if err := roster.UntilQuorum(ctx, s.admin.Kubeconfigs.WriteOwn); err != nil && !finding.Is(err, finding.HostUnsupported, finding.DiskFull) {
+		return err
 	}
 	s.run.spawn(ctx, s.backups.Run, s.admin.Kubeconfigs.Run)
 	return nil

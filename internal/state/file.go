@@ -24,7 +24,7 @@ func WriteFileMode(path string, data []byte, mode fs.FileMode) error {
 		return finding.New(finding.ConfigInvalid, "%s exists, and is not a regular file", path).WithFix("name a regular file, or move that away")
 	}
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
-		return os.Chmod(path, mode)
+		return setMode(path, mode)
 	}
 	dir := filepath.Dir(path)
 	err := os.MkdirAll(dir, 0o700)
@@ -35,6 +35,14 @@ func WriteFileMode(path string, data []byte, mode fs.FileMode) error {
 		err = SyncDir(dir)
 	}
 	return ExplainWrite(path, err)
+}
+
+// setMode writes nothing if the mode is right, so that a read-only disk does not stand in the way.
+func setMode(path string, mode fs.FileMode) error {
+	if info, err := os.Stat(path); err == nil && info.Mode().Perm() == mode {
+		return nil
+	}
+	return ExplainWrite(path, os.Chmod(path, mode))
 }
 
 // replace is not renameio.WriteFile, which would keep the old file's permissions.
