@@ -14,8 +14,8 @@ import (
 	"muster/internal/state"
 )
 
-// Each cluster has a file of its own, so that a later cluster never touches an earlier one's keys.
-func keysPath(paths state.Paths, cluster string) string {
+// KeyFileOf gives each cluster a file of its own, so that a later cluster never touches an earlier one's keys.
+func KeyFileOf(paths state.Paths, cluster string) string {
 	return filepath.Join(paths.RecoveryKeys(), cluster+".txt")
 }
 
@@ -38,7 +38,7 @@ func SaveKeys(paths state.Paths, cluster string, keys Keys) error {
 	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
 		return err
 	}
-	path := keysPath(paths, cluster)
+	path := KeyFileOf(paths, cluster)
 	data, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -60,7 +60,7 @@ func SaveKeys(paths state.Paths, cluster string, keys Keys) error {
 }
 
 // ClusterKeys returns what this machine has of one cluster's keys.
-func ClusterKeys(paths state.Paths, cluster string) Keys { return savedIn(keysPath(paths, cluster)) }
+func ClusterKeys(paths state.Paths, cluster string) Keys { return savedIn(KeyFileOf(paths, cluster)) }
 
 // AllKeys returns the keys of every cluster that this machine has served.
 func AllKeys(paths state.Paths) (keys Keys) {
@@ -81,7 +81,7 @@ func savedIn(path string) Keys {
 func DeleteKeys(paths state.Paths, cluster string) (err error) {
 	files, _ := os.ReadDir(paths.RecoveryKeys())
 	for _, file := range files {
-		if strings.HasPrefix(file.Name(), filepath.Base(keysPath(paths, cluster))) {
+		if strings.HasPrefix(file.Name(), filepath.Base(KeyFileOf(paths, cluster))) {
 			err = errors.Join(err, os.Remove(filepath.Join(paths.RecoveryKeys(), file.Name())))
 		}
 	}

@@ -53,9 +53,9 @@ func TestAMachineNeverLosesAKey(t *testing.T) {
 	testkit.Equal(t, len(AllKeys(paths)), 3)
 
 	damaged := foreign[0].String()[:70]
-	testkit.OK(t, os.WriteFile(keysPath(paths, otherCluster), []byte(damaged), 0o600))
+	testkit.OK(t, os.WriteFile(KeyFileOf(paths, otherCluster), []byte(damaged), 0o600))
 	testkit.OK(t, SaveKeys(paths, otherCluster, first))
-	kept := testkit.Must(filepath.Glob(keysPath(paths, otherCluster) + ".damaged-*"))
+	kept := testkit.Must(filepath.Glob(KeyFileOf(paths, otherCluster) + ".damaged-*"))
 	testkit.Equal(t, string(testkit.Must(os.ReadFile(kept[0]))), damaged)
 }
 

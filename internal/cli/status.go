@@ -70,6 +70,9 @@ func printStatus(out io.Writer, status api.Status) {
 		condition = "ready"
 	}
 	rows := [][]string{{"Node", self.Role.WithArticle() + " that has not joined yet"}}
+	if finding.Is(finding.Join(status.Findings), finding.DataMissing) {
+		rows[0][1] = self.Role.WithArticle() + " that waits for its data"
+	}
 	if cluster.ID != "" {
 		rows = [][]string{
 			{"Node", fmt.Sprintf("%s, %s, %s", self.Name, self.Role.WithArticle(), condition)},

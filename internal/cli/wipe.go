@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/backup"
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/finding"
@@ -28,7 +29,7 @@ type wiping struct {
 func (w wiping) command(cmd *cobra.Command) *cobra.Command {
 	console.AddYesFlag(cmd)
 	var force, purge bool
-	cmd.Flags().BoolVar(&purge, "purge", false, "also delete the data directory's backups, recovery keys, volumes and drop folders")
+	cmd.Flags().BoolVar(&purge, "purge", false, "also delete the data directory's backups, recovery keys, volumes, drop folders and data that was set aside")
 	if w.force != "" {
 		cmd.Flags().BoolVar(&force, "force", false, w.force)
 	}
@@ -41,6 +42,11 @@ func (w wiping) command(cmd *cobra.Command) *cobra.Command {
 			if err := saveLastCopy(cmd, cfg, force, purge); err != nil {
 				return err
 			}
+		}
+		paths := state.NewPaths(cfg.DataDir)
+		if missing := paths.CheckState(); missing != nil {
+			printFindings(cmd.ErrOrStderr(), []*finding.Finding{finding.From(missing).AsWarning().
+				With(cmd.Name(), "can neither back up nor delete what is on that disk, a server's keys included").WithFix("if the disk still exists, put it back first")})
 		}
 		if err := console.Confirm(cmd, fmt.Sprintf(w.consequence, finding.Printable(cfg.DataDir))+map[bool]string{true: purgeConsequence}[purge]); err != nil {
 			return err
@@ -57,11 +63,14 @@ func (w wiping) command(cmd *cobra.Command) *cobra.Command {
 		if printKept(cmd, kept); err != nil {
 			return err
 		}
+		if paths.HoldsKeys("") || len(backup.AllKeys(paths)) > 0 {
+			fmt.Fprintln(cmd.OutOrStdout(), "What was kept holds a cluster's keys. Delete it before this machine changes hands, as --purge does.")
+		}
 		return w.last(cmd)
 	})
 }
 
-const purgeConsequence = "\nWith --purge, the backups, recovery keys and volumes in that folder are deleted too, for good."
+const purgeConsequence = "\nWith --purge, the backups, recovery keys, volumes and set-aside data in that folder are deleted too, for good."
 
 // saveLastCopy is for a server that goes without leaving, and whose data may therefore be all that the cluster has.
 func saveLastCopy(cmd *cobra.Command, cfg *config.Config, force, purge bool) error {
@@ -85,7 +94,7 @@ func backUpFirst(cmd *cobra.Command, cfg *config.Config) error {
 	path, err := offline.BackUp(cmd.Context(), cfg)
 	if err == nil {
 		fmt.Fprintf(cmd.ErrOrStderr(), "The cluster is backed up in %s\nThe key to that is in %s. Both stay.\n",
-			finding.Printable(path), finding.Printable(state.NewPaths(cfg.DataDir).RecoveryKeys()))
+			finding.Printable(path), finding.Printable(offline.KeyFile(cfg)))
 	}
 	return err
 }

@@ -109,7 +109,7 @@ func (e Etcd) AwaitSnapshot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer watcher.Close()
+	defer func() { _ = watcher.Close() }()
 	for {
 		// etcd makes each of these in turn, and its parent tells when.
 		for _, dir := range []string{e.Paths.Data, e.Paths.Etcd(), filepath.Join(e.Paths.Etcd(), "member"), filepath.Join(e.Paths.Etcd(), "member", "snap")} {

@@ -62,7 +62,7 @@ func OtherGeneration(own roster.Generation, server Sighting) *finding.Finding {
 	if server.Generation.LaterThan(own) {
 		return finding.New(finding.ClusterRestored, "the server at %s runs a restored copy of this cluster", server.Endpoint).
 			With("restored", "%s", clock.Stamp(server.Generation.Began)).
-			WithFix("if that was for practice, switch it off; if it is to replace this cluster, run %s on it", supersede)
+			WithFix("if that was for practice, switch it off; otherwise run %s on the side whose data is to count: on that server, or on one of this cluster", supersede)
 	}
 	return finding.New(finding.ClusterRestored, "the server at %s runs this cluster as it was before it was restored", server.Endpoint).
 		With("restored", "%s", clock.Stamp(own.Began)).

@@ -89,3 +89,12 @@ func BackUp(ctx context.Context, cfg *config.Config) (string, error) {
 	entry, err := backup.FromDisk(ctx, cfg, membership, programs.Path(payload.Datastore))
 	return entry.Location, err
 }
+
+// KeyFile is where a machine that HoldsData has the keys to its cluster's backups.
+func KeyFile(cfg *config.Config) string {
+	paths := state.NewPaths(cfg.DataDir)
+	if owner := dataOwner(paths); owner != nil {
+		return backup.KeyFileOf(paths, owner.Cluster.ID)
+	}
+	return paths.RecoveryKeys()
+}

@@ -81,7 +81,7 @@ func (d *Departure) finish(ctx context.Context) error {
 // farewell goes by what is on the disk, and not by what should be. If it is not heard, the cluster assumes the worse.
 func (d *Departure) farewell(ctx context.Context) {
 	fate := roster.KeysWiped
-	if len(backup.ClusterKeys(d.paths, d.cluster.ID)) > 0 || d.paths.HoldsKeys() || state.Exists(d.keys) && !state.IsEmpty(d.keys) {
+	if len(backup.ClusterKeys(d.paths, d.cluster.ID)) > 0 || d.paths.HoldsKeys(d.cluster.ID) || state.Exists(d.keys) && !state.IsEmpty(d.keys) {
 		fate = roster.KeysKept
 	}
 	ctx, cancel := context.WithTimeout(ctx, protocol.CallTimeout*2)

@@ -56,6 +56,8 @@ func Wipe(ctx context.Context, cfg *config.Config, purge bool, departure *Depart
 	}
 	if isOwnKubeconfig(paths, cfg.WriteKubeconfig) {
 		outside = append(outside, cfg.WriteKubeconfig)
+	} else if paths.CheckState() != nil && state.Exists(cfg.WriteKubeconfig) {
+		kept = append(kept, cfg.WriteKubeconfig)
 	}
 	for _, path := range outside {
 		left, removeErr := remove(path)
@@ -96,13 +98,7 @@ func isOwnKubeconfig(paths state.Paths, path string) bool {
 // wipeDataDir returns all that is left in it.
 func wipeDataDir(paths state.Paths, purge bool) (kept []string, err error) {
 	if paths.Stamped() {
-		doomed := paths.Owned()
-		for _, own := range paths.UsersFolders() {
-			if target := linkTarget(own); target == "" && (purge || state.IsEmpty(own)) {
-				doomed = append(doomed, own)
-			}
-		}
-		for _, path := range doomed {
+		for _, path := range paths.Doomed(purge) {
 			// What a link leads to has no stamp. The link itself would bring it back into the next cluster.
 			if target := linkTarget(path); target != "" {
 				kept, err = append(kept, target), errors.Join(err, os.Remove(path))
@@ -115,7 +111,7 @@ func wipeDataDir(paths state.Paths, purge bool) (kept []string, err error) {
 	}
 	left, _ := os.ReadDir(paths.Data)
 	for _, entry := range left {
-		if path := paths.InData(entry.Name()); path != paths.FormatFile() {
+		if path := paths.InData(entry.Name()); path != paths.FormatFile() && path != paths.FoundFile() {
 			kept = append(kept, path)
 		}
 	}

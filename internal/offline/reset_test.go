@@ -32,6 +32,11 @@ func TestWhatAWipeLeaves(t *testing.T) {
 		"volumes stay, stamped":      {[]string{"data/format", "data/bin/node", "data/storage/v/file"}, []string{"data/format", "data/storage/v/file"}, false},
 		"unless purged":              {[]string{"data/format", "data/storage/v/file", "data/notes.txt"}, []string{"data/notes.txt"}, true},
 		"nothing goes with no stamp": {[]string{"data/backups/theirs", "data/images/photo"}, []string{"data/backups/theirs", "data/images/photo"}, true},
+		"etcd's data that was set aside stays": {
+			[]string{"data/format", "data/set-aside/1/node.key", "data/set-aside/2/etcd/db", "data/set-aside/2/pki/key"},
+			[]string{"data/format", "data/set-aside/2/etcd/db", "data/set-aside/2/pki/key"}, false,
+		},
+		"unless that is purged": {[]string{"data/format", "data/set-aside/2/etcd/db"}, nil, true},
 		"no link is followed": {
 			[]string{"data/format", "disk/logs/app.log", "disk/volumes/file", "data/logs -> disk/logs", "data/storage -> disk/volumes"},
 			[]string{"data/format", "data/storage", "disk/logs/app.log", "disk/volumes/file"}, true,
@@ -52,4 +57,15 @@ func TestWhatAWipeLeaves(t *testing.T) {
 			testkit.Equal(t, left, c.after)
 		})
 	}
+}
+
+func TestPurgeSparesWhatWasThereBeforeMuster(t *testing.T) {
+	paths := state.Paths{Data: t.TempDir(), Run: t.TempDir()}
+	makeTree(t, paths.Data, "storage/theirs")
+	testkit.Must(paths.Create()).Release()
+	makeTree(t, paths.Data, "backups/ours")
+	testkit.Must(paths.Create()).Release()
+	testkit.Equal(t, testkit.Must(wipeDataDir(paths, true)), []string{paths.Volumes()})
+	testkit.Equal(t, len(testkit.Must(os.ReadDir(paths.Data))), 1)
+	testkit.Equal(t, state.Exists(paths.InData("storage", "theirs")), true)
 }

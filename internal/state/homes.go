@@ -118,7 +118,7 @@ func (p Paths) CheckState() error {
 	case present:
 		return nil
 	case home.Path == p.Data:
-		return home.missing().WithFix("%s, and Muster goes on by itself; if it is gone for good, run %s", home.remedy(), finding.Command("muster", "reset"))
+		return home.missing().WithFix("%s, and Muster goes on by itself; if it was moved, start Muster with the new --data-dir; if it is gone for good, run %s", home.remedy(), finding.Command("muster", "reset"))
 	}
 	return finding.New(finding.DataMissing, "this machine's state was in %s, and %s holds none", home.Path, p.Data).
 		WithFix("correct data-dir, or move the folder there; to start afresh, run %s", finding.Command("muster", "reset", "--data-dir", home.Path))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"syscall"
@@ -109,7 +108,7 @@ func (p Paths) Create() (Lock, error) {
 		return nil, err
 	}
 	// The sockets in the run directory have no other protection than its mode.
-	if err := errors.Join(os.Chmod(p.Run, 0o700), WriteFile(p.FormatFile(), fmt.Appendf(nil, "%d\n", Format))); err != nil {
+	if err := errors.Join(os.Chmod(p.Run, 0o700), p.stamp()); err != nil {
 		lock.Release()
 		return nil, err
 	}

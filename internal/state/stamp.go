@@ -2,6 +2,7 @@ package state
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -52,10 +53,33 @@ func (p Paths) Stamped() bool {
 	return membership != nil || p.holdsAuthority()
 }
 
-func (p Paths) holdsAuthority() bool {
+func (p Paths) holdsAuthority() bool { return p.authoritysCluster() != pki.UnknownCluster }
+
+func (p Paths) authoritysCluster() string {
 	data, _ := os.ReadFile(filepath.Join(p.PKI(), pki.ServerCA.CertificateFile()))
 	certificate, err := pki.ParseCertificate(data)
-	return err == nil && pki.StampOf(certificate).ClusterID != pki.UnknownCluster
+	if err != nil {
+		return pki.UnknownCluster
+	}
+	return pki.StampOf(certificate).ClusterID
+}
+
+// FoundFile names, a line each, the users' folders that had content before the stamp. They may be another program's.
+func (p Paths) FoundFile() string { return p.InData("found-here") }
+
+func (p Paths) stamp() error {
+	var found string
+	for _, path := range p.UsersFolders() {
+		if !p.Stamped() && p.Data != DefaultDataDir && path != p.RecoveryKeys() && Exists(path) && !IsEmpty(path) {
+			found += filepath.Base(path) + "\n"
+		}
+	}
+	if found != "" {
+		if err := WriteFile(p.FoundFile(), []byte(found)); err != nil {
+			return err
+		}
+	}
+	return WriteFile(p.FormatFile(), fmt.Appendf(nil, "%d\n", Format))
 }
 
 // CheckOwnership refuses a folder that is not Muster's, and has entries which Muster would take for its own and one day delete.
