@@ -90,6 +90,7 @@ GO_TEST := go test -trimpath -count 1
 
 test: test-inputs ## Lint, then the unit tests and the main scenarios
 	@$(MAKE) --no-print-directory lint test-unit RACE=1
+	build/stock/promtool/usr/bin/promtool test rules packaging/alerts_test.yaml
 	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -p 1 -parallel $(LABS) -timeout 60m $(NAMESPACE_PACKAGES)
 
 # How many scenarios run side by side. Each waits about half of the time.
@@ -122,7 +123,8 @@ test-inputs: deps
 	@$(MAKE) --no-print-directory build
 	@scripts/conda-program.sh kubernetes-client=$(STOCK_KUBERNETES) kubectl
 	@scripts/conda-program.sh kubernetes-node=$(STOCK_KUBERNETES) kubelet kubeadm kube-proxy
-	@scripts/sshd.sh
+	@scripts/debian-program.sh promtool promtool prometheus
+	@scripts/debian-program.sh sshd openssh-server
 
 long-test-inputs: test-inputs dist-$(HOSTARCH)
 	@scripts/conda-program.sh traefik=$$(sed -n 's/^appVersion: v//p' internal/addon/charts/traefik/Chart.yaml) traefik
@@ -153,7 +155,7 @@ clean: ## Remove everything that was built
 
 $(OUT)/datastore: $(call sources,upstream/cmd/datastore upstream/internal/snapshot upstream/internal/multicall)
 $(OUT)/control: $(filter-out upstream/internal/node% upstream/internal/helm% upstream/internal/snapshot%,$(call sources,upstream/cmd/control upstream/internal/*))
-$(OUT)/node: $(call sources,upstream/cmd/node upstream/internal/node upstream/internal/multicall)
+$(OUT)/node: $(call sources,upstream/cmd/node upstream/internal/node upstream/internal/multicall upstream/internal/pulse)
 $(OUT)/kubectl: $(call sources,upstream/cmd/kubectl $(wildcard upstream/internal/helm))
 $(OUT)/muster-policy: $(call sources,upstream/cmd/muster-policy)
 $(addprefix $(OUT)/,datastore control node kubectl): $(call sources,contract)

@@ -16,6 +16,7 @@ contents:
   - {src: build/share/bash-completion/completions/muster, dst: /usr/share/bash-completion/completions/}
   - {src: build/share/zsh/vendor-completions/_muster, dst: /usr/share/zsh/vendor-completions/}
   - {src: build/share/fish/vendor_completions.d/muster.fish, dst: /usr/share/fish/vendor_completions.d/}
+  - {src: build/share/muster/alerts.yaml, dst: /usr/share/muster/}
   - {src: LICENSE, dst: /usr/share/doc/muster/}
   - {src: NOTICE, dst: /usr/share/doc/muster/}
 scripts:

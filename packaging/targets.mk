@@ -25,7 +25,8 @@ dist-%: share $(NFPM)
 # These come from the command line's own definitions, so they need none of the packed programs.
 share: $(MD2MAN)
 	@GOARCH=$(HOSTARCH) go build -trimpath -o build/muster-cli ./cmd/muster
-	@mkdir -p $(addprefix $(SHARE)/,man/man1 bash-completion/completions zsh/vendor-completions fish/vendor_completions.d)
+	@mkdir -p $(addprefix $(SHARE)/,muster man/man1 bash-completion/completions zsh/vendor-completions fish/vendor_completions.d)
+	@cp packaging/alerts.yaml $(SHARE)/muster/
 	@build/muster-cli completion bash >$(SHARE)/bash-completion/completions/muster
 	@build/muster-cli completion zsh >$(SHARE)/zsh/vendor-completions/_muster
 	@build/muster-cli completion fish >$(SHARE)/fish/vendor_completions.d/muster.fish

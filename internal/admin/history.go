@@ -75,7 +75,10 @@ func eventsOf(members *roster.State, failed []join.Attempt) []api.Event {
 			Token: attempt.Token, Tries: attempt.Count, Finding: attempt.Finding,
 		})
 	}
-	slices.SortFunc(events, func(a, b api.Event) int { return cmp.Or(b.At.Compare(a.At), cmp.Compare(a.Name, b.Name)) })
+	// A name's holder is removed at the very moment at which its successor joins, and "joined" sorts first.
+	slices.SortFunc(events, func(a, b api.Event) int {
+		return cmp.Or(b.At.Compare(a.At), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
+	})
 	return events
 }
 

@@ -9,6 +9,7 @@ import (
 	"muster/internal/address"
 	"muster/internal/api"
 	"muster/internal/backup"
+	"muster/internal/clock"
 	"muster/internal/doctor"
 	"muster/internal/finding"
 	"muster/internal/join"
@@ -21,7 +22,7 @@ import (
 )
 
 func (s *Socket) status(ctx context.Context, _ wire.None) (api.Status, error) {
-	status := api.Status{Node: api.Member{Role: s.Role, Duties: []string{}}, Components: []supervise.Status{}, Instance: s.Instance, DataDir: s.Paths.Data}
+	status := api.Status{Node: api.Member{Role: s.Role, Duties: []string{}}, Components: s.components(), Instance: s.Instance, DataDir: s.Paths.Data}
 	status.SetAside, status.Logs = listSetAside(s.Paths.SetAsideFolder()), listLogs(logbook.DetachedLog, logbook.OlderDetachedLog)
 	local := s.Local.Get()
 	if local == nil {
@@ -38,19 +39,19 @@ func (s *Socket) status(ctx context.Context, _ wire.None) (api.Status, error) {
 	if now, known := view.Peer(self.ID); known {
 		status.Node.Voter = now.Voter
 	}
-	status.Findings, status.Components = api.ObservedBy(self.Name, s.Env.Board.Current()), local.Children.Statuses()
+	status.Findings = api.ObservedBy(self.Name, s.Env.Board.Current())
 	server := s.Server.Get()
 	if server != nil {
 		votes, lead := server.Votes.Count(), server.Lead.Get()
 		status.Node.Leader, status.Node.EtcdDown = lead.Own, server.Votes.OwnIsDown()
 		status.Cluster.FailuresTolerated, status.Cluster.VotersDown = new(max(votes.Tolerance(), 0)), votes.Missing
-		status.Cluster.Term, status.Cluster.Quorum = lead.Term, lead.Leader != ""
-		status.Components = append(server.Children.Statuses(), status.Components...)
+		status.Cluster.Term, status.Cluster.Quorum, status.Cluster.VotesLacking = lead.Term, lead.Leader != "", votes.Lost()
 	}
 	status.Ready = local.Ready.Get() && !status.Node.EtcdDown && len(local.Keeper.Routes.Get()) > 0 && len(finding.Errors(status.Findings)) == 0 &&
 		!slices.ContainsFunc(status.Components, func(child supervise.Status) bool { return !child.Ready })
 	if server != nil {
-		status.Findings = append(status.Findings, server.Members.findings(ctx)...)
+		// The node is no less ready for this, but a script that watches the exit status must hear of it.
+		status.Findings = append(view.Cluster.Backups.Escalate(status.Findings, clock.Now()), server.Members.findings(ctx)...)
 		finding.Sort(status.Findings)
 	}
 	return status, nil
@@ -91,7 +92,13 @@ func (s *Socket) probePeers(ctx context.Context, _ wire.None) (doctor.Matrix, er
 		return doctor.Matrix{}, err
 	}
 	row, _ := local.Probe(ctx, online)
-	return doctor.Judge([]doctor.Row{row}), nil
+	rows := []doctor.Row{row}
+	if server := s.Server.Get(); server != nil {
+		rows = append(rows, server.Members.diverted()...)
+	}
+	matrix := doctor.Judge(rows)
+	matrix.Rows = matrix.Rows[:1]
+	return matrix, nil
 }
 
 func (s *Socket) listCertificates(context.Context, wire.None) (api.Certificates, error) {

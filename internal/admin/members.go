@@ -8,6 +8,7 @@ import (
 	"muster/internal/api"
 	"muster/internal/clock"
 	"muster/internal/datastore"
+	"muster/internal/doctor"
 	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/latest"
@@ -39,6 +40,8 @@ func (s *Members) handle(router wire.Router) {
 	api.ReplaceMember.Handle(router, s.replace)
 	api.Readmit.Handle(router, s.readmit)
 	api.ProbeCluster.Handle(router, s.probe)
+	api.ReadLog.Handle(router, s.readLog)
+	api.WeighRemoval.Handle(router, s.weighRemoval)
 }
 
 func (s *Members) list(ctx context.Context) api.Members {
@@ -49,10 +52,23 @@ func (s *Members) list(ctx context.Context) api.Members {
 		seat, _ := seats.Of(member.ID)
 		described.Learner, described.Leader = seat.Learner, member.ID == s.Lead.Get().Leader
 		described.EtcdDown = member.Voter && s.Mesh.Reaches(member.ID) && !s.Votes.Works(member.ID)
+		described.Trouble = s.trouble(member, described.Online)
 		described.Joined, described.LastSeen, described.Vitals = member.Joined, s.Presence.Seen(member.ID).UTC(), s.Presence.Vitals(member.ID)
+		described.Replaceable = member.Replaceable
 		list.Members = append(list.Members, described)
 	}
 	return list
+}
+
+// trouble is the first thing to mend on a member, or nil.
+func (s *Members) trouble(member *roster.Member, online bool) *finding.Finding {
+	if errs := finding.Errors(s.Presence.Findings(member.ID)); len(errs) > 0 {
+		return errs[0]
+	}
+	if !online && !member.Kubeadm {
+		return protocol.Offline(member, s.Presence.LastSeen(member.ID))
+	}
+	return nil
 }
 
 // seatsIfNeeded reads etcd's membership only while a server has no vote.
@@ -89,6 +105,7 @@ func (s *Members) findings(ctx context.Context) (findings []*finding.Finding) {
 		if len(reported) == 0 && !member.Voter && !s.Presence.Online(member.ID) && !slices.Contains(online, member.ID) {
 			findings = append(findings, protocol.Offline(member, s.Presence.LastSeen(member.ID)).SeenBy(s.Node.Self.Name))
 		}
+		first := len(findings)
 		for _, f := range reported {
 			same := func(mine *finding.Finding) bool { return mine.Code == f.Code && mine.Summary == f.Summary }
 			if f.Severity == finding.Warning && (slices.Contains(repeated, f.Code) || f.Code == finding.CertificateExpiring && slices.ContainsFunc(own, same)) {
@@ -97,7 +114,9 @@ func (s *Members) findings(ctx context.Context) (findings []*finding.Finding) {
 			// A member speaks for itself alone, whatever its report claims.
 			theirs := *f
 			theirs.ObservedBy = member.Name
-			findings = append(findings, &theirs)
+			if !slices.ContainsFunc(findings[first:], theirs.Same) {
+				findings = append(findings, &theirs)
+			}
 		}
 	}
 	return findings
@@ -150,4 +169,30 @@ func (s *Members) replace(ctx context.Context, name string) (api.Member, error) 
 	return s.change(ctx, name, func(members *roster.State, member *roster.Member) error {
 		return members.AllowReplacement(member, running, s.Presence)
 	})
+}
+
+// diverted has a bare row for each other member that has reported its routing rules to be in the way.
+func (s *Members) diverted() (rows []doctor.Row) {
+	for _, id := range s.Presence.Attached() {
+		for _, f := range s.Presence.Findings(id) {
+			if member := s.Roster.Latest.Get().Members[id]; member != nil && id != s.Node.Self.ID && f.Code == finding.RouteDiverted {
+				rows = append(rows, doctor.Row{Node: member.Name, Diverted: f})
+			}
+		}
+	}
+	return rows
+}
+
+// weighRemoval changes nothing.
+func (s *Members) weighRemoval(ctx context.Context, name string) (api.Consequences, error) {
+	members := s.Roster.Latest.Get()
+	member, err := members.Find(name)
+	if err != nil {
+		return api.Consequences{}, err
+	}
+	if member.Role == roster.Server {
+		s.Votes.Recount(ctx)
+	}
+	consequences, err := members.WeighRemoval(member, s.Presence)
+	return api.Consequences{Consequences: consequences}, err
 }

@@ -34,11 +34,10 @@ func (s *Socket) figures() metrics.Figures {
 	local := s.Local.Get()
 	view := local.Keeper.View.Get()
 	figures := metrics.Figures{
-		Role: local.Node.Self.Role, Ready: local.Ready.Get(), Findings: s.Env.Board.Current(), Components: local.Children.Statuses(), Certs: s.Paths.Certs(),
+		Role: local.Node.Self.Role, Ready: local.Ready.Get(), Findings: s.Env.Board.Current(), Components: s.components(), Certs: s.Paths.Certs(),
 		Servers: len(view.Servers("")), Sessions: len(local.Keeper.Links.Get()),
 	}
 	if server := s.Server.Get(); server != nil {
-		figures.Components = append(figures.Components, server.Children.Statuses()...)
 		figures.Server = &metrics.ServerFigures{
 			Joins: server.History.Attempts.Totals(), Members: len(view.Peers), Tunnels: len(server.Members.Presence.Attached()),
 			Quorum: server.Votes.Count(), Leads: server.Lead.Get().Own,

@@ -31,6 +31,8 @@ import (
 type Socket struct {
 	Env    *loop.Env
 	Config *config.Config
+	// Reload reads the settings as the next start would.
+	Reload func() (*config.Config, error)
 	Paths  state.Paths
 	Role   roster.Role
 	// Instance tells this run from every other that has the same key.
@@ -134,6 +136,11 @@ func (s *Socket) operations() wire.Router {
 		}
 	}
 	api.GetStatus.Handle(router, s.status)
+	api.Pulse.Handle(router, s.pulse)
+	api.RestartComponent.Handle(router, s.restartComponent)
+	api.CheckRestart.Handle(router, func(ctx context.Context, _ wire.None) (wire.None, error) {
+		return wire.None{}, identity.CheckStart(ctx, s.Reload, s.Role)
+	})
 	api.ListMembers.Handle(router, s.listMembers)
 	api.ProbePeers.Handle(router, s.probePeers)
 	api.ListCertificates.Handle(router, s.listCertificates)
@@ -151,7 +158,7 @@ func (s *Socket) awaitServer(ctx context.Context) (*Server, error) {
 	switch local, standing := s.Local.Get(), finding.Join(s.Env.Board.Current()); {
 	case s.Role != roster.Server:
 		return nil, finding.New(finding.NotAllowed, "this machine is an agent, and only servers can do that").WithFix("run the command on a server")
-	case local == nil && finding.Is(standing, finding.DataMissing):
+	case local == nil && finding.Is(standing, finding.DataMissing, finding.DiskFull):
 		return nil, standing
 	case local != nil && local.Record.Get().Removed != nil:
 		return nil, local.Record.Get().Removed

@@ -8,7 +8,10 @@ import (
 	"io/fs"
 	"net"
 	"slices"
+	"strconv"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"muster/internal/backup"
 	"muster/internal/finding"
@@ -19,12 +22,18 @@ import (
 // Timeout bounds one request on the control socket, including the wait for a server that is starting.
 const Timeout = 60 * time.Second
 
+// promptTimeout bounds the operations that wait for nothing.
+const promptTimeout = 9 * time.Second
+
 // Operation is one thing that the command line can ask of a running node.
 type Operation[Request, Reply any] string
 
 func (o Operation[Request, Reply]) timeout() time.Duration {
 	if slices.Contains([]string{string(CreateBackup), string(TakeBackup), string(VerifyBackup)}, string(o)) {
 		return backup.Longest
+	}
+	if slices.Contains([]string{string(GetStatus), string(Pulse)}, string(o)) {
+		return promptTimeout
 	}
 	return Timeout
 }
@@ -39,12 +48,27 @@ func (o Operation[Request, Reply]) Call(ctx context.Context, paths state.Paths, 
 	}
 	if err == nil {
 		defer conn.Close()
-		err = wire.Conn{Conn: conn, Limit: wire.ReplyLimit}.Call(ctx, string(o), request, &reply)
+		began := time.Now()
+		if err = (wire.Conn{Conn: conn, Limit: wire.ReplyLimit}).Call(ctx, string(o), request, &reply); err != nil && time.Since(began) > o.timeout()+time.Second/2 {
+			return reply, hung(conn, o.timeout())
+		}
 	}
 	if _, diagnosed := errors.AsType[*finding.Finding](err); err != nil && !diagnosed {
 		return reply, finding.New(finding.NotRunning, "Muster is not running on this machine").With("socket", "%s does not answer", paths.ControlSocket())
 	}
 	return reply, err
+}
+
+func hung(conn net.Conn, waited time.Duration) error {
+	f := finding.New(finding.ComponentFailing, "Muster runs on this machine, but has not answered in %v", waited)
+	var peer *unix.Ucred
+	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	}
+	if peer == nil || peer.Pid <= 0 {
+		return f
+	}
+	return f.WithFix("systemd restarts it within a minute; without systemd, run %s and start it again", finding.Command("kill", "-9", strconv.Itoa(int(peer.Pid))))
 }
 
 // Handle has the router answer the operation.

@@ -8,6 +8,7 @@ import (
 	"muster/internal/backup"
 	"muster/internal/config"
 	"muster/internal/doctor"
+	"muster/internal/logbook"
 	"muster/internal/roster"
 	"muster/internal/wire"
 )
@@ -28,6 +29,12 @@ const (
 	OtherBackups Operation[wire.None, backup.Listing] = "backup-others"
 	Stop         Operation[wire.None, wire.None]      = "stop"
 	Restart      Operation[wire.None, wire.None]      = "restart"
+	// RestartComponent takes a child's name, and returns once that is ready again.
+	RestartComponent Operation[string, wire.None] = "restart-component"
+	// CheckRestart fails if the settings, as they are now, would not let the node start again.
+	CheckRestart Operation[wire.None, wire.None] = "restart-check"
+	// Pulse is answered by a supervisor that does not hang.
+	Pulse Operation[wire.None, wire.None] = "pulse"
 )
 
 // The operations on tokens and members. From here on, only servers perform them.
@@ -48,6 +55,10 @@ const (
 	GetArrival Operation[string, Arrival] = "arrival"
 	// ProbeCluster has every node probe the others.
 	ProbeCluster Operation[wire.None, doctor.Matrix] = "probe-cluster"
+	// ReadLog gets a piece of a member's log.
+	ReadLog Operation[LogRequest, logbook.Piece] = "log"
+	// WeighRemoval says what would follow from removing a member, or fails as the removal would.
+	WeighRemoval Operation[string, Consequences] = "node-removal"
 )
 
 // The operations on the cluster as a whole.

@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/finding"
 	"muster/internal/join"
+	"muster/internal/logbook"
 	"muster/internal/roster"
 	"muster/internal/supervise"
 )
@@ -41,6 +42,8 @@ type ClusterStatus struct {
 	FailuresTolerated *int `json:"failuresTolerated,omitempty"`
 	// VotersDown names the voters that this server does not reach, or whose etcd does not work.
 	VotersDown []string `json:"votersDown,omitempty"`
+	// VotesLacking is set if those are too many for a majority. With a path cut, the others may have one all the same.
+	VotesLacking bool `json:"votesLacking,omitempty"`
 	// Quorum is set on a server that follows a leader in etcd, or is it.
 	Quorum bool `json:"quorum,omitempty"`
 	// Awaits is the duty that no member of a split cluster has yet.
@@ -54,7 +57,7 @@ type Members struct {
 	Members []Member `json:"members"`
 }
 
-// Member is one node. Joined, LastSeen and Vitals are known only on servers.
+// Member is one node. Joined and the fields after it are known only on servers.
 type Member struct {
 	Name string      `json:"name"`
 	ID   string      `json:"id"`
@@ -77,6 +80,10 @@ type Member struct {
 	Joined     time.Time      `json:"joined,omitzero"`
 	LastSeen   time.Time      `json:"lastSeen,omitzero"`
 	Vitals     *join.Vitals   `json:"vitals,omitempty"`
+	// Trouble is its first error, or the finding that it is offline.
+	Trouble *finding.Finding `json:"trouble,omitempty"`
+	// Replaceable is set while the next machine that asks may have its name.
+	Replaceable bool `json:"replaceable,omitempty"`
 }
 
 // Describe returns what is known of any member.
@@ -106,8 +113,16 @@ type Leftover struct {
 	Delete string `json:"delete"`
 }
 
-// What a person is told before a member, which %s stands for, is removed or replaced.
-const (
-	RemovalConsequence     = "This removes %s: its credentials end at once, and its Node and pods are deleted without being drained."
-	ReplacementConsequence = "The next machine that joins as %s takes its place: the old one is then removed, with its Node, labels and pods."
-)
+// ReplacementConsequence is what a person is told before a member, which %s stands for, is replaced.
+const ReplacementConsequence = "The next machine that joins as %s takes its place: the old one is then removed, with its Node, labels and pods."
+
+// Consequences are sentences for a person.
+type Consequences struct {
+	Consequences []string `json:"consequences"`
+}
+
+// LogRequest names a member, and what to read there.
+type LogRequest struct {
+	Node string
+	logbook.Cursor
+}

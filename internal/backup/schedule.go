@@ -3,6 +3,7 @@ package backup
 import (
 	"cmp"
 	"context"
+	"math"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -80,8 +81,10 @@ func (s *scheduler) settle(ctx context.Context, slot time.Time) error {
 		if s.storedSlot.Equal(slot) {
 			b.Taken = s.stored.Created
 		}
-		if b.Failure = nil; err != nil {
-			b.Failure = scheduleFailure(finding.From(err)).SeenBy(s.server.Self.Name)
+		if err == nil {
+			b.Failure, b.FailingSince = nil, time.Time{}
+		} else {
+			b.Failure, b.FailingSince = scheduleFailure(finding.From(err)).SeenBy(s.server.Self.Name), cmp.Or(b.FailingSince, clock.Now())
 		}
 		b.Owed = err != nil || !b.Slot.Equal(slot)
 	})
@@ -104,12 +107,16 @@ func (s *scheduler) store(ctx context.Context, slot time.Time) error {
 		s.stored, s.storedSlot = entry, slot
 		s.server.Env.Log.Info("took the backup " + entry.Location)
 	}
-	cluster, keep := s.server.Roster.Latest.Get().Cluster, s.server.plan().Retention
-	pruned := Prune(ctx, DirIn(s.server.Config), cluster.ID, s.stored, keep, cluster.Restored...)
+	cluster, plan := s.server.Roster.Latest.Get().Cluster, s.server.plan()
+	if len(s.server.Config.BackupMistakes) > 0 {
+		// The setting that is left out may have asked for more to be kept.
+		plan.Retention, plan.S3Retention = math.MaxInt, math.MaxInt
+	}
+	pruned := Prune(ctx, DirIn(s.server.Config), cluster.ID, s.stored, plan.Retention, cluster.Restored...)
 	bucket, err := s.server.bucket(ctx)
 	if bucket != nil {
 		if err = bucket.Upload(ctx, s.stored.Name, s.stored.Location); err == nil {
-			err = Prune(ctx, bucket, cluster.ID, s.stored, keep, cluster.Restored...)
+			err = Prune(ctx, bucket, cluster.ID, s.stored, cmp.Or(plan.S3Retention, plan.Retention), cluster.Restored...)
 		}
 	}
 	return cmp.Or(err, pruned)

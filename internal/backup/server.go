@@ -72,7 +72,7 @@ func (s *Server) report(context.Context) error {
 		_, _ = occupyDir(s.Config)
 	}
 	s.Env.Board.Set("backup folder", asWarning(missing))
-	s.Env.Board.Set("backup settings", asWarning(Settings(cluster.BackupSettings).CheckSwitch()))
+	s.Env.Board.Set("backup settings", asWarning(s.checkSettings(*cluster)))
 	if s.plan().Off {
 		s.Env.Board.Set("backup schedule", nil)
 	} else {

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 
 	"muster/internal/config"
@@ -20,6 +21,15 @@ func SettingsInForce(cfg *config.Config, cluster roster.Cluster) (settings Setti
 func (s *Server) plan() Plan {
 	plan, _ := Settings(s.Roster.Latest.Get().Cluster.BackupSettings).Started(s.Config.BackupTexts()).WithoutSecrets().Plan()
 	return plan
+}
+
+// checkSettings returns the first mistake in this server's own, or in the cluster's.
+func (s *Server) checkSettings(cluster roster.Cluster) error {
+	if mistakes := s.Config.BackupMistakes; len(mistakes) > 0 {
+		return mistakes[0].With("meanwhile", "that setting is left out, and this server prunes no backup").WithFix("%s; then restart Muster", mistakes[0].Fix)
+	}
+	settings, whole := SettingsInForce(s.Config, cluster)
+	return cmp.Or(settings.CheckSwitch(), settings.Check(whole && SettingsIn(s.Config).HasSecrets()))
 }
 
 // bucket is nil if backups stay on the servers. Those of a drill always do: its settings may be a copy of the original's.

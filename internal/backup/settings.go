@@ -62,7 +62,7 @@ func (s Settings) Started(given Settings) Settings {
 	rest := s.With(nil)
 	if _, named := given[bucketKey]; named {
 		maps.DeleteFunc(rest, func(key, _ string) bool {
-			return strings.HasPrefix(key, "etcd-s3-") && !slices.Contains(secretKeys, key)
+			return strings.HasPrefix(key, "etcd-s3-") && key != "etcd-s3-retention" && !slices.Contains(secretKeys, key)
 		})
 	}
 	return rest.With(given)
@@ -150,17 +150,19 @@ func unsealText(text string, keys Keys) (string, error) {
 
 // Plan is what Settings come to, with the defaults filled in.
 type Plan struct {
-	Off       bool      `json:"off"`
-	Schedule  string    `json:"schedule"`
-	Retention int       `json:"retention"`
-	UseS3     bool      `json:"useS3"`
-	S3        S3Options `json:"s3"`
+	Off       bool   `json:"off"`
+	Schedule  string `json:"schedule"`
+	Retention int    `json:"retention"`
+	// S3Retention is zero if it is the same.
+	S3Retention int       `json:"s3Retention,omitempty"`
+	UseS3       bool      `json:"useS3"`
+	S3          S3Options `json:"s3"`
 }
 
 // Plan reads settings that are not sealed.
 func (s Settings) Plan() (Plan, error) {
 	b, err := config.BackupsFrom(s)
-	return Plan{b.DisableSnapshots, b.SnapshotSchedule, b.SnapshotRetention, b.S3, S3Options{
+	return Plan{b.DisableSnapshots, b.SnapshotSchedule, b.SnapshotRetention, b.S3Retention, b.S3, S3Options{
 		Endpoint: b.S3Endpoint, EndpointCA: b.S3EndpointCA, Authorities: s[authoritiesKey], Insecure: b.S3Insecure, SkipVerify: b.S3SkipVerify,
 		Bucket: b.S3Bucket, Region: b.S3Region, Folder: b.S3Folder,
 		AccessKey: b.S3AccessKey.Reveal(), SecretKey: b.S3SecretKey.Reveal(), SessionToken: b.S3SessionToken.Reveal(),

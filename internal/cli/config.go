@@ -48,7 +48,7 @@ func configCheckCommand() *cobra.Command {
 	}
 	console.AddOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		verdicts, problems := config.Check(append(args, config.DefaultFile)[0])
+		verdicts, problems := offline.CheckConfig(cmd.Context(), append(args, config.DefaultFile)[0])
 		hostname, _ := os.Hostname()
 		var outcome error
 		if len(problems) > 0 {

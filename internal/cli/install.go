@@ -20,16 +20,21 @@ func installCommand() *cobra.Command {
 		Use: "install [server|agent]", Args: cobra.MaximumNArgs(1), Short: "Set this machine up as a node that starts at boot",
 		Long: "Copy this binary into place, write the flags to a config file, and start a systemd service. It ends\n" +
 			"when the node has joined, or with the reason why it cannot. Run again, it keeps the role and the\n" +
-			"settings that are not given anew, so with a newer binary and no flags it upgrades the node.",
+			"settings that are not given anew, so with a newer binary and no flags it upgrades the node.\n" +
+			"Given the other role, it asks, and then makes an agent a server or a server an agent.",
 		Example: "  muster install server\n  muster install agent --token muster1-agent-…\n  ./muster install",
 	}
 	config.AddFlags(cmd.Flags(), config.Server)
 	// -o belongs to write-kubeconfig here, as in k3s.
 	console.AddLongOutputFlag(cmd)
+	console.AddYesFlag(cmd)
 	patience := cmd.Flags().Duration("timeout", service.DefaultPatience, "how long to wait for the node")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		cfg, err := loadSettings(cmd, config.Server)
 		if err != nil {
+			return err
+		}
+		if err := finding.Join(cfg.BackupMistakes); err != nil {
 			return err
 		}
 		if cfg.Given("config") {
@@ -44,9 +49,13 @@ func installCommand() *cobra.Command {
 			return err
 		}
 		typed := config.Typed(cmd.Flags(), offline.ScopeOf(role), os.Environ())
+		settings := earlier.For(offline.ScopeOf(role)).With(typed)
+		if err := changeRole(cmd, cfg, role, settings); err != nil {
+			return err
+		}
 		outcome, err := service.Installation{
 			Role: role, DropIn: service.InstallDropIn, Patience: *patience,
-			Settings: earlier.With(typed), Proxies: service.ProxiesIn(os.Environ()),
+			Settings: settings, Proxies: service.ProxiesIn(os.Environ()),
 		}.Install(cmd.Context(), func(step string) { fmt.Fprintln(cmd.ErrOrStderr(), finding.Printable(step)) })
 		if err != nil {
 			return err
@@ -57,6 +66,28 @@ func installCommand() *cobra.Command {
 		})
 	}
 	return cmd
+}
+
+var roleConsequences = map[roster.Role]string{
+	roster.Server: "This makes the agent %s a server, with a vote in etcd and a copy of the cluster's keys.",
+	roster.Agent:  "This makes the server %s an agent. It leaves etcd, hands its backups to another server, and deletes its copy of the cluster's data and keys.",
+}
+
+// changeRole does nothing unless this machine is a member in another role. typed are the settings with their token files read.
+func changeRole(cmd *cobra.Command, typed *config.Config, role roster.Role, settings config.Values) error {
+	if !offline.HasOtherRole(typed, role) {
+		return nil
+	}
+	cfg, err := config.LoadWith(offline.ScopeOf(role), service.InstallDropIn, settings)
+	if err != nil {
+		return err
+	}
+	cfg.Token = typed.Token
+	departure, err := offline.ChangeRole(cmd.Context(), cfg, role, func(name string) error {
+		return console.Confirm(cmd, fmt.Sprintf(roleConsequences[role], name)+" It keeps its name, labels, volumes and pods.")
+	})
+	printDeparture(cmd.ErrOrStderr(), cmd.ErrOrStderr(), departure, false)
+	return err
 }
 
 // roleToInstall takes the word that was typed, or else what the machine is, what its token admits, or k3s's rule.

@@ -25,12 +25,17 @@ func nodeCommand() *cobra.Command {
 		changeMember(&cobra.Command{
 			Use: "remove NAME", Aliases: []string{"rm", "delete"}, Short: "Take a member out of the cluster, as `kubectl delete node` does", Example: "  muster node remove pi-4",
 		}, api.RemoveMember,
-			api.RemovalConsequence,
+			func(cmd *cobra.Command, name string) (string, error) {
+				weighed, err := ask(cmd, api.WeighRemoval, name)
+				return strings.Join(weighed.Consequences, "\n"), err
+			},
 			"%s is removed. To bring that machine back, give it a token and `muster rejoin`.\n"),
 		changeMember(&cobra.Command{
 			Use: "replace NAME", Short: "Let another machine take the name of a member that is offline", Example: "  muster node replace pi-4",
 		}, api.ReplaceMember,
-			api.ReplacementConsequence,
+			func(_ *cobra.Command, name string) (string, error) {
+				return fmt.Sprintf(api.ReplacementConsequence, name), nil
+			},
 			"The next machine that joins as %s takes its place, unless the old one comes back first.\n"),
 		readmitCommand(),
 		reporting(&cobra.Command{Use: "history", Short: "Show joins, removals and every server's refusals, newest first", Example: "  muster node history"}, api.GetHistory, printHistory),
@@ -38,7 +43,7 @@ func nodeCommand() *cobra.Command {
 	return cmd
 }
 
-func changeMember(cmd *cobra.Command, operation api.Operation[string, api.Member], consequence, outcome string) *cobra.Command {
+func changeMember(cmd *cobra.Command, operation api.Operation[string, api.Member], weigh func(cmd *cobra.Command, name string) (string, error), outcome string) *cobra.Command {
 	cmd.Args = cobra.ExactArgs(1)
 	console.AddYesFlag(cmd)
 	console.AddOutputFlag(cmd)
@@ -53,7 +58,11 @@ func changeMember(cmd *cobra.Command, operation api.Operation[string, api.Member
 		if names := memberNames(list); !slices.Contains(names, name) {
 			return notFound(finding.New(finding.NotFound, "no member is named %.64q", name), config.Suggest(name, names))
 		}
-		if err := console.Confirm(cmd, fmt.Sprintf(consequence, name)); err != nil {
+		consequence, err := weigh(cmd, name)
+		if err == nil {
+			err = console.Confirm(cmd, consequence)
+		}
+		if err != nil {
 			return err
 		}
 		changed, err := ask(cmd, operation, name)
@@ -100,7 +109,9 @@ func printMembers(out io.Writer, list api.Members) {
 				condition += " for " + clock.Span(clock.Now().Sub(member.LastSeen))
 			}
 		}
-		if member.Kubeadm {
+		if member.Replaceable {
+			condition += ", to be replaced"
+		} else if member.Kubeadm {
 			condition = "joined by kubeadm"
 		} else if member.EtcdDown {
 			condition += ", etcd is down"

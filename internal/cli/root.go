@@ -79,11 +79,11 @@ func newRoot() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Set machines up", []*cobra.Command{installCommand(), applyCommand(), configCommand(), stopCommand(), uninstallCommand()}},
+		{"Set machines up", []*cobra.Command{installCommand(), applyCommand(), configCommand(), restartCommand(), stopCommand(), uninstallCommand()}},
 		{"Run a node", []*cobra.Command{runCommand(roster.Server), runCommand(roster.Agent), leaveCommand(), rejoinCommand(), resetCommand(), repointCommand()}},
 		{"Manage the cluster", []*cobra.Command{tokenCommand(), nodeCommand(), endpointCommand(), kubeconfigCommand(), kubectlCommand(), crictlCommand(), imagesCommand()}},
 		{"Keep it safe", []*cobra.Command{backupCommand(), volumeCommand(), recoverCommand(), certsCommand(), secretsCommand()}},
-		{"Find out what is wrong", []*cobra.Command{statusCommand(), uiCommand(), doctorCommand(), joinsCommand(), explainCommand(), labcli.Command()}},
+		{"Find out what is wrong", []*cobra.Command{statusCommand(), logsCommand(), uiCommand(), doctorCommand(), joinsCommand(), explainCommand(), labcli.Command()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
 		for _, command := range group.commands {
@@ -233,6 +233,7 @@ func runCommand(role roster.Role) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
+		go service.FeedWatchdog(ctx)
 		return node.Run(ctx, node.Options{
 			Role: role, Output: logbook.BoundDetachedLog(cmd.ErrOrStderr()), Report: service.Notify, Joined: service.ForgetTokens,
 			Config: func() (*config.Config, error) { return loadSettings(cmd, scope) },

@@ -70,8 +70,8 @@ func printStatus(out io.Writer, status api.Status) {
 		condition = "ready"
 	}
 	rows := [][]string{{"Node", self.Role.WithArticle() + " that has not joined yet"}}
-	if finding.Is(finding.Join(status.Findings), finding.DataMissing) {
-		rows[0][1] = self.Role.WithArticle() + " that waits for its data"
+	if finding.Is(finding.Join(status.Findings), finding.DataMissing, finding.DiskFull) {
+		rows[0][1] = self.Role.WithArticle() + " that waits for its disk"
 	}
 	if cluster.ID != "" {
 		rows = [][]string{
@@ -112,6 +112,8 @@ func describeComponents(components []supervise.Status) string {
 	var described []string
 	for _, component := range components {
 		switch {
+		case component.Hung:
+			described = append(described, component.Name+" (hung)")
 		case !component.Ready:
 			described = append(described, component.Name+" (starting)")
 		case component.Restarts > 0:

@@ -27,7 +27,7 @@ func uiCommand() *cobra.Command {
 		Example: "  muster ui\n  muster ui --kubeconfig cluster.kubeconfig",
 		PreRunE: console.KeepOutputPrivate,
 	}
-	port := cmd.Flags().Uint16("port", 9480, "the port on 127.0.0.1; 0 picks a free one")
+	port := cmd.Flags().Uint16("port", 9480, "the port on 127.0.0.1; 0 picks a free one, as does the default if it is taken")
 	kubeconfig := cmd.Flags().String("kubeconfig", "", "use this `file`, rather than this machine's server or what kubectl would use")
 	contextName := cmd.Flags().String("context", "", "use this context of the kubeconfig")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -42,6 +42,9 @@ func uiCommand() *cobra.Command {
 		defer stop()
 		at := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), *port)
 		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
+		if err != nil && !cmd.Flags().Changed("port") {
+			listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(at.Addr(), 0)))
+		}
 		if err != nil {
 			return finding.New(finding.PortInUse, "the dashboard cannot listen on %s", at).With("error", "%v", err).WithFix("choose another with --port")
 		}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -59,7 +60,7 @@ func (w wiping) command(cmd *cobra.Command) *cobra.Command {
 			return err
 		}
 		kept, err := offline.Wipe(cmd.Context(), cfg, purge, departure)
-		printDeparture(cmd, departure, purge)
+		printDeparture(cmd.OutOrStdout(), cmd.ErrOrStderr(), departure, purge)
 		if printKept(cmd, kept); err != nil {
 			return err
 		}
@@ -113,13 +114,13 @@ func (w wiping) leave(cmd *cobra.Command, cfg *config.Config, leaves bool) (*off
 	return departure, err
 }
 
-func printDeparture(cmd *cobra.Command, departure *offline.Departure, purged bool) {
+func printDeparture(out, warnings io.Writer, departure *offline.Departure, purged bool) {
 	switch {
 	case departure == nil:
 	case departure.Failure == nil:
-		fmt.Fprintf(cmd.OutOrStdout(), "%s now has this server's recovery keys, and its %d backups.\n", finding.Printable(departure.Heir), len(departure.Backups))
+		fmt.Fprintf(out, "%s now has this server's recovery keys, and its %d backups.\n", finding.Printable(departure.Heir), len(departure.Backups))
 	case !purged:
-		printFindings(cmd.ErrOrStderr(), []*finding.Finding{
+		printFindings(warnings, []*finding.Finding{
 			finding.New(finding.KeysExposed, "no other server took this one's backups and recovery keys, so they stay here, and the cluster's keys with them").
 				With("cause", "%v", departure.Failure),
 		})

@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,7 +16,9 @@ type Backups struct {
 	DisableSnapshots  bool
 	SnapshotSchedule  string // a cron expression that cron.ParseStandard accepts
 	SnapshotRetention int
-	SnapshotDir       string // empty means the data directory's own folder
+	// S3Retention is zero if S3 keeps as many as the servers do.
+	S3Retention int
+	SnapshotDir string // empty means the data directory's own folder
 
 	S3, S3Insecure, S3SkipVerify                           bool
 	S3Endpoint, S3EndpointCA, S3Bucket, S3Region, S3Folder string
@@ -40,6 +43,11 @@ var backupSettings = []*setting{
 		key: "etcd-snapshot-dir", placeholder: "DIR", help: "keep backups in this directory, rather than in the data directory",
 		apply: store(parsePath, func(c *Config) *string { return &c.SnapshotDir }),
 	}),
+	{
+		key: "etcd-s3-retention", placeholder: "COUNT", serverOnly: true,
+		help:  "keep this many scheduled backups in S3, rather than as many as elsewhere",
+		apply: store(parseRetention, func(c *Config) *int { return &c.S3Retention }),
+	},
 	ofStores(serverToggle("etcd-s3", "also keep backups in S3", func(c *Config) *bool { return &c.S3 })),
 	ofStores(&setting{
 		key: "etcd-s3-endpoint", placeholder: "HOST[:PORT]", byDefault: "s3.amazonaws.com", private: true, help: "the S3 server",
@@ -121,4 +129,19 @@ func ShowBackups(texts map[string]string) (shown []Shown) {
 		}
 	}
 	return shown
+}
+
+// withoutBackupMistakes takes out the backup settings that cannot be used, since those must keep neither a server down, nor
+// the commands that mend one from running. A flag of such a command is refused as usual.
+func withoutBackupMistakes(assignments []assignment, scope Scope) (usable []assignment, mistakes []*finding.Finding) {
+	for _, a := range assignments {
+		var wrong []*finding.Finding
+		if slices.Contains(backupSettings, a.setting) && scope != Agent && (scope == Server || a.level < k3sVariableLevel) {
+			_, wrong = build([]assignment{a}, Server, false)
+		}
+		if mistakes = append(mistakes, wrong...); len(wrong) == 0 {
+			usable = append(usable, a)
+		}
+	}
+	return usable, mistakes
 }

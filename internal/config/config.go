@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"muster/internal/address"
+	"muster/internal/finding"
 	"muster/internal/state"
 )
 
@@ -66,7 +67,7 @@ type Config struct {
 
 	KubeletPath, ResolvConf, Snapshotter, PauseImage string
 	KubeletArgs, KubeProxyArgs                       []string // name=value
-	DisableAgent, DisableDiscovery                   bool
+	DisableAgent, DisableDiscovery, NonRootDevices   bool
 
 	// RuntimeEndpoint is the unix:// address of a container runtime that Muster does not run itself.
 	RuntimeEndpoint string
@@ -105,6 +106,8 @@ type Config struct {
 	LocalStoragePath                                              string
 
 	Backups
+	// BackupMistakes are about those of the backup settings that were given, and are not in force.
+	BackupMistakes []*finding.Finding
 
 	APIServerArgs, ControllerManagerArgs, SchedulerArgs, EtcdArgs []string // name=value
 

@@ -29,7 +29,7 @@ const (
 const disableNetworkPolicy = "disable-network-policy"
 
 var lastings = map[lasting][]string{
-	whileGiven: {configKey, "debug", "metrics-address", "write-kubeconfig-mode", "write-kubeconfig-group"},
+	whileGiven: {configKey, "debug", "metrics-address", "write-kubeconfig-mode", "write-kubeconfig-group", "nonroot-devices"},
 	atJoin:     {"token", "token-file", "cluster-init", "node-name", "with-node-id", "node-label", "node-taint", "disable-etcd"},
 	onNode: {
 		"data-dir", "server", "cluster-proxy", "node-ip", "node-external-ip", "flannel-iface", "disable-agent", "disable-discovery", "kubelet-path", "snapshotter",
@@ -40,7 +40,7 @@ var lastings = map[lasting][]string{
 		"agent-token", "agent-token-file", "tls-san", "advertise-address", "cluster-cidr", "service-cidr", "cluster-dns", "cluster-domain", "name-reuse", "cert-lifetime",
 		"flannel-backend", "flannel-external-ip", "disable", "enable", "disable-helm-controller", "disable-kube-proxy", "default-local-storage-path",
 		"etcd-snapshot-schedule-cron", "etcd-snapshot-retention", "etcd-s3", "etcd-s3-endpoint", "etcd-s3-endpoint-ca", "etcd-s3-insecure", "etcd-s3-skip-ssl-verify",
-		"etcd-s3-bucket", "etcd-s3-region", "etcd-s3-folder", "etcd-s3-access-key", "etcd-s3-secret-key", "etcd-s3-session-token",
+		"etcd-s3-retention", "etcd-s3-bucket", "etcd-s3-region", "etcd-s3-folder", "etcd-s3-access-key", "etcd-s3-secret-key", "etcd-s3-session-token",
 	},
 	inClusterWhileWritten: {disableNetworkPolicy, "routed-networks", "etcd-disable-snapshots"},
 }

@@ -40,7 +40,9 @@ func load(flags *pflag.FlagSet, scope Scope, environ []string, readTokenFiles bo
 	}
 	written, fileProblems := fromFiles(file)
 
-	c, valueProblems := build(slices.Concat(written, assignments), scope, readTokenFiles)
+	assignments, mistakes := withoutBackupMistakes(slices.Concat(written, assignments), scope)
+	c, valueProblems := build(assignments, scope, readTokenFiles)
+	c.BackupMistakes = mistakes
 	absolute, _ := filepath.Abs(file.text)
 	c.recallFromDisk(scope, absolute)
 	return unlessProblems(c, slices.Concat(flagProblems, variableProblems, fileProblems, valueProblems))

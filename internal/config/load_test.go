@@ -182,6 +182,8 @@ func TestEverySettingFromEverySource(t *testing.T) {
 		"etcd-s3-secret-key":          {"s", "S3SecretKey", "s"},
 		"etcd-s3-session-token":       {"t", "S3SessionToken", "t"},
 		"flannel-iface":               {"eth1", "Interface", "eth1"},
+		"nonroot-devices":             {"true", "NonRootDevices", "true"},
+		"etcd-s3-retention":           {"28", "S3Retention", "28"},
 		"pause-image":                 {"r.test/pause:1", "PauseImage", "r.test/pause:1"},
 		"advertise-address":           {"203.0.113.1", "TLSSANs", "[203.0.113.1]"},
 		"disable-etcd":                {"true", "DisableEtcd", "true"},
@@ -304,7 +306,9 @@ func TestRefused(t *testing.T) {
 		{input{file: "cluster-domain: a_b"}, "DNS name"},
 		{input{file: "advertise-port: 7443"}, "advertise-port|k3s setting that Muster does not have|node-ip"},
 		{input{file: "flannel-backend: wireguard\nsecrets-encryption: false\ndisable: ../a"}, "wireguard-native|only as true|name of an add-on"},
-		{input{file: "cert-lifetime: 5s\netcd-snapshot-retention: 0\netcd-snapshot-schedule-cron: TZ=UTC"}, "30s to 365d|1 to 10000|after the time zone"},
+		{input{file: "cert-lifetime: 5s"}, "30s to 365d"},
+		{input{scope: Backup, args: words("--etcd-s3-insecure=maybe")}, "true or false"},
+		{input{file: "default-runtime: nvidia\nsupervisor-metrics: true\netcd-expose-metrics: true"}, "container-runtime-endpoint|metrics-address|listen-metrics-urls"},
 		{input{file: "container-runtime-endpoint: tcp://a:1\nmetrics-address: 9100"}, "path of a socket|IP:PORT"},
 		{input{file: "token: a\ntoken-file: b"}, "both given|config.yaml:1|config.yaml:2"},
 		{input{scope: Agent, file: "tls-san: a", args: words("--cluster-init --agent-token a")}, "tls-san is a setting of servers|--cluster-init|--agent-token"},
@@ -351,6 +355,18 @@ func TestTokenFileEncodings(t *testing.T) {
 		c := input{args: words("--token-file t"), files: map[string]string{"t": content}}.mustLoad(t)
 		if c.Token.Reveal() != "räck 42" || !c.Given("token") {
 			t.Errorf("%q read as %q", content, c.Token.Reveal())
+		}
+	}
+}
+
+func TestMistakeInABackupSettingStopsNothing(t *testing.T) {
+	for _, scope := range []Scope{Server, Local, Restore} {
+		c := input{scope: scope, file: "etcd-snapshot-retention: 0\netcd-snapshot-schedule-cron: TZ=UTC\netcd-s3-retention: 9"}.mustLoad(t)
+		if len(c.BackupMistakes) != 2 || !strings.Contains(c.BackupMistakes[0].Text(), "1 to 10000") || !strings.Contains(c.BackupMistakes[1].Text(), "after the time zone") {
+			t.Errorf("the mistakes are %v", c.BackupMistakes)
+		}
+		if texts := c.BackupTexts(); len(texts) != 1 || texts["etcd-s3-retention"] != "9" {
+			t.Errorf("the settings are %v", texts)
 		}
 	}
 }

@@ -123,6 +123,11 @@ var nodeSettings = []*setting{
 		apply: store(asTyped, func(c *Config) *string { return &c.PauseImage }),
 	},
 	{
+		key: "nonroot-devices", shape: toggle,
+		help:  "give a container's devices to the user and group that it runs as",
+		apply: store(ParseSwitch, func(c *Config) *bool { return &c.NonRootDevices }),
+	},
+	{
 		key: "private-registry", placeholder: "FILE", byDefault: DefaultRegistries,
 		help:  "read registries' mirrors, credentials and certificates from this file",
 		apply: store(parsePath, func(c *Config) *string { return &c.PrivateRegistry }),

@@ -48,8 +48,9 @@ type Verdict struct {
 	Result string `json:"result"`
 }
 
-// Check reads a config file and its drop-ins, be they Muster's or k3s's, and opens no file that they name.
-func Check(path string) (verdicts []Verdict, problems []*finding.Finding) {
+// Check reads a config file and its drop-ins, be they Muster's or k3s's, as a node in that scope would. Of the files that they
+// name it opens only the tokens', if asked to. The Config is nil if there are problems.
+func Check(path string, scope Scope, readTokenFiles bool) (_ *Config, verdicts []Verdict, problems []*finding.Finding) {
 	file := value{path, commandLine}
 	if path == DefaultFile {
 		file.origin = ""
@@ -57,13 +58,17 @@ func Check(path string) (verdicts []Verdict, problems []*finding.Finding) {
 	assignments, problems := fromFiles(file)
 	for _, a := range assignments {
 		verdict := Verdict{a.setting.key, a.origin, "carries over"}
-		if _, mistakes := build([]assignment{a}, Server, false); len(mistakes) > 0 {
+		if _, mistakes := build([]assignment{a}, scope, readTokenFiles); len(mistakes) > 0 {
 			verdict.Result = "refused"
 		} else if a.setting.k3sOnly {
 			verdict.Result = "not needed"
 		}
 		verdicts = append(verdicts, verdict)
 	}
-	_, mistakes := build(assignments, Server, false)
-	return verdicts, append(problems, mistakes...)
+	c, mistakes := build(assignments, scope, readTokenFiles)
+	if problems = append(problems, mistakes...); len(problems) > 0 {
+		return nil, verdicts, problems
+	}
+	c.recallFromDisk(scope, DefaultFile)
+	return c, verdicts, nil
 }

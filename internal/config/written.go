@@ -87,6 +87,13 @@ func (v Values) With(later Values) Values {
 	return merged
 }
 
+// For returns those of the values that a node in that scope takes.
+func (v Values) For(scope Scope) Values {
+	taken := maps.Clone(v)
+	maps.DeleteFunc(taken, func(key string, _ []string) bool { return !lookup(key).allowedIn(scope) })
+	return taken
+}
+
 // DropIn renders the values as a file. Its lists add to those of earlier files, as flags do.
 func (v Values) DropIn(comment string) string {
 	var text strings.Builder

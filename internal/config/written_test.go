@@ -38,7 +38,7 @@ func TestALaterArgumentLeavesThoseOfOtherNames(t *testing.T) {
 func TestCheckSaysWhatCarriesOverFromK3s(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "config.yaml")
 	testkit.OK(t, os.WriteFile(path, []byte("token-file: /elsewhere\r\nsecrets-encryption: true\r\ndatastore-endpoint: mysql://u:hush@db\r\nflannel-iface: eth1\r\ntls-sam: a\r\n"), 0o600))
-	verdicts, problems := Check(path)
+	_, verdicts, problems := Check(path, Server, false)
 	testkit.Equal(t, verdicts, []Verdict{
 		{"token-file", path + ":1", "carries over"}, {"secrets-encryption", path + ":2", "not needed"}, {"datastore-endpoint", path + ":3", "refused"}, {"flannel-iface", path + ":4", "carries over"},
 	})

@@ -20,7 +20,7 @@ func (r Runtime) config() ([]byte, error) {
 	}
 	return toml.Marshal(table{
 		"version": 4,
-		"root":    r.Paths.InData("containerd"),
+		"root":    r.root(),
 		"state":   r.Paths.InRun("containerd"),
 		// Otherwise containerd carries on without a plugin that failed, and says so only in its log.
 		"required_plugins": []string{"io.containerd.grpc.v1.cri"},
@@ -40,7 +40,8 @@ func (r Runtime) config() ([]byte, error) {
 				"registry": table{"config_path": registries.HostsDir(r.Paths) + ":/etc/containerd/certs.d:/etc/docker/certs.d"},
 			},
 			"io.containerd.cri.v1.runtime": table{
-				"restrict_oom_score_adj": r.RestrictOOMScore,
+				"restrict_oom_score_adj":                 r.RestrictOOMScore,
+				"device_ownership_from_security_context": r.NonRootDevices,
 				"cni": table{
 					"bin_dirs":              cniPlugins,
 					"conf_dir":              cniConfig,

@@ -69,6 +69,17 @@ func (r Runtime) awaitCRI(ctx context.Context) error {
 	})
 }
 
+// listsPods asks what the kubelet asks every second, and for no pod.
+func (r Runtime) listsPods(ctx context.Context) error {
+	conn, err := r.dial()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	_, err = cri.NewRuntimeServiceClient(conn).ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{Id: "none"}})
+	return err
+}
+
 // checkPinned succeeds if the kubelet would find every one of the images, pinned.
 func checkPinned(ctx context.Context, conn *grpc.ClientConn, names []string) error {
 	for _, name := range names {

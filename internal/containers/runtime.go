@@ -26,6 +26,8 @@ type Runtime struct {
 	// RestrictOOMScore is for hosts without CAP_SYS_RESOURCE, where no container
 	// can have a lower OOM score than containerd.
 	RestrictOOMScore bool
+	// NonRootDevices gives a container's devices to the user and group that it runs as.
+	NonRootDevices bool
 	// Snapshotter is "overlayfs", which is the default, or "native".
 	Snapshotter string
 	// PauseImage, if set, takes the place of the built-in sandbox image.
@@ -60,6 +62,7 @@ func (r Runtime) Process() supervise.Process {
 			return state.WriteFile(configFile, config)
 		},
 		Ready: r.awaitCRI,
+		Works: r.listsPods,
 	}
 	if r.Forwarder != nil {
 		process.Files = []*os.File{r.Forwarder}

@@ -198,7 +198,7 @@ func sandboxFailure(err error) error {
 		return err
 	}
 	failure := finding.New(finding.ComponentFailing, "containerd cannot unpack the sandbox image, so no pod can start").
-		WithFix("read containerd's log; the data directory's file system may not support the snapshotter")
+		WithFix("%s; the data directory's file system may not support the snapshotter", finding.ReadLog("containerd"))
 	failure.Evidence = finding.From(err).Evidence
 	return failure
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/addon/charts"
+	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/keys"
 	"muster/internal/kube"
@@ -82,9 +83,11 @@ func (c *Controllers) onceAPIIsUp(step loop.Step) loop.Step {
 		if _, err := c.Routes.Await(ctx, func(routes []link.Route) bool { return len(routes) > 0 }); err != nil {
 			return err
 		}
-		return loop.Symptom(step(ctx))
+		return loop.SymptomOf(step(ctx), apiFailing)
 	}
 }
+
+var apiFailing = finding.New(finding.APIFailing, "the Kubernetes API keeps failing this server's requests")
 
 func (c *Controllers) runs(addon string) bool {
 	return c.Roster.Latest.Get().Cluster.Settings.Runs(addon)

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -125,5 +127,27 @@ func TestApplyingEndsWithTheLead(t *testing.T) {
 		s.leads(true)
 		looptest.Pass(pruneTime)
 		testkit.Equal(t, s.colours(), []string{"green", "blue"})
+	})
+}
+
+func TestFirstOfManyFilesIsAppliedBeforeTheLastIsRecorded(t *testing.T) {
+	scenario(t, func(t *testing.T, s *server) {
+		testkit.OK(t, os.MkdirAll(s.Node.Paths.Manifests(), 0o700))
+		for i := range 20 {
+			name := fmt.Sprint("file-", i)
+			testkit.OK(t, os.WriteFile(filepath.Join(s.Node.Paths.Manifests(), name+".yaml"), []byte(configMap(name, "red")), 0o600))
+		}
+		var recorded, recordedBeforeFirst atomic.Int64
+		s.api.Intercept(func(request *http.Request) error {
+			if request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/secrets") {
+				recorded.Add(1)
+			} else if request.Method == http.MethodPatch && strings.HasPrefix(request.URL.Path, configMaps) {
+				recordedBeforeFirst.CompareAndSwap(0, recorded.Load())
+			}
+			return nil
+		})
+		s.leads(true)
+		testkit.Equal(t, len(s.colours()), 20)
+		testkit.Equal(t, recordedBeforeFirst.Load(), 1)
 	})
 }

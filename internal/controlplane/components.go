@@ -70,7 +70,7 @@ func (c *Components) follow(ctx context.Context, wanted keys.Layout) error {
 	signers, encryption := wanted.Held()
 	if c.apiServer != nil && (!slices.Equal(signers, hadSigners) || !slices.Equal(encryption, hadEncryption)) {
 		if err := c.InTurn(ctx, "restarting", restartLease, func() error { return c.restart(ctx, wanted, !slices.Equal(signers, hadSigners)) }); err != nil {
-			return err
+			return loop.SymptomOf(err, roster.Unavailable)
 		}
 	}
 	if c.running = wanted; wanted.Keyring.Has(wanted.Keys.Accepted()) {

@@ -59,7 +59,7 @@ func (h *Health) check(ctx context.Context, apiServer latest.View[supervise.Stat
 		h.Env.Board.Set("API", nil)
 	} else {
 		h.Env.Board.Set("API", finding.New(finding.ComponentFailing, "kube-apiserver runs but fails its health check, so nodes use other servers").
-			WithFix("read %s", h.Node.Paths.InData("logs", "kube-apiserver.log")))
+			WithFix("%s", finding.ReadLog("kube-apiserver")))
 	}
 }
 

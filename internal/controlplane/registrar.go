@@ -50,7 +50,7 @@ func (r *Registrar) Gated() latest.View[*roster.State] { return &r.gated }
 func (r *Registrar) Run(ctx context.Context) {
 	r.Env.Keep(ctx,
 		r.Env.Watch("other servers' writes", func(ctx context.Context) error {
-			return loop.Symptom(r.Watch(ctx, func() { _ = r.Roster.Change(ctx, func(*roster.State) error { return nil }) }))
+			return loop.SymptomOf(r.Watch(ctx, func() { _ = r.Roster.Change(ctx, func(*roster.State) error { return nil }) }), roster.Unavailable)
 		}),
 		loop.New("gate", time.Minute, r.writeGate, append([]latest.Signal{&r.Roster.Latest}, r.Votes...)...),
 		loop.New("roster", loop.CheckInterval, r.sweep),
@@ -143,7 +143,8 @@ func (r *Registrar) Sign(ctx context.Context, id string, requests kube.Requests)
 		return member != nil && member.Phase == roster.Active && members.Uncleaned(member.Name) == nil
 	})
 	if err != nil {
-		return nil, errors.New("the Node and pods of this name's last holder are still being deleted")
+		return nil, finding.New(finding.NodeBlocked, "the Node and pods of this name's last holder are still being deleted").
+			WithFix("wait; if it lasts, the status of a server says what holds the API up")
 	}
 	return r.Signing.Get().Sign(members.Members[id].Peer, members.Cluster.Settings, kube.NodeCredentials, requests, clock.Now())
 }

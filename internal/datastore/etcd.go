@@ -120,7 +120,7 @@ func (e Etcd) AwaitSnapshot(ctx context.Context) error {
 		}
 		select {
 		case <-watcher.Events:
-		case <-watcher.Errors:
+		case <-watcher.Errors: //nolint:errcheck // It says that events were lost, and the next look makes up for them.
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -129,6 +129,11 @@ func (e Etcd) AwaitSnapshot(ctx context.Context) error {
 
 // Process describes the child, less its InitialCluster. It is ready once it serves clients, if only as a learner.
 func (e Etcd) Process(program string, client *Client) supervise.Process {
+	// This needs no quorum, and passes through the same locks as a read.
+	answers := func(ctx context.Context) error {
+		_, err := client.Status(ctx)
+		return err
+	}
 	return supervise.Process{
 		Name: "etcd", Path: program, Dir: e.socketDir(),
 		Args: supervise.Flags(map[string]string{
@@ -152,10 +157,7 @@ func (e Etcd) Process(program string, client *Client) supervise.Process {
 			// A consistent read asks for its own. Each wakes the API server once for every kind of object.
 			"watch-progress-notify-interval": "30s",
 		}, e.ExtraArgs),
-		Ready: func(ctx context.Context) error {
-			_, err := client.Status(ctx)
-			return err
-		},
+		Ready: answers, Works: answers,
 	}
 }
 

@@ -53,7 +53,7 @@ type Attendance func(memberID string) time.Duration
 func NextStep(seats Seats, members *roster.State, leader string, absence Attendance, works func(memberID string) bool) Step {
 	for _, seat := range seats {
 		member := members.Members[seat.MemberID]
-		if member == nil || member.Phase != roster.Active || (seat.Learner && absence(seat.MemberID) > LearnerPatience) {
+		if member == nil || member.Phase != roster.Active || member.Role != roster.Server || (seat.Learner && absence(seat.MemberID) > LearnerPatience) {
 			if step, safe := unseat(seat, seats, members, leader, works); safe {
 				return step
 			}

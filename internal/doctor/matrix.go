@@ -36,6 +36,8 @@ type Row struct {
 	// SeenFrom is set if the node's connection reaches the server from an address that is not the node's.
 	SeenFrom netip.Addr `json:"seenFrom,omitzero"`
 	Paths    []Path     `json:"paths"`
+	// Diverted is set if the node's own routing rules keep it from every pod.
+	Diverted *finding.Finding `json:"diverted,omitempty"`
 }
 
 // Matrix is who reaches whom, and what follows from it.
@@ -73,23 +75,31 @@ func Probe(ctx context.Context, settings roster.Settings, self roster.Peer, peer
 		probes.Go(func() { paths[i] = Path{To: target, Result: probe.Path(ctx, target)} })
 	}
 	probes.Wait()
-	return Row{Node: self.Name, Time: clock.Now(), Paths: paths}
+	row := Row{Node: self.Name, Time: clock.Now(), Paths: paths}
+	if !self.NoPods && settings.Backend() != roster.NoBackend {
+		row.Diverted = podnet.Diverted(self.PodCIDRs, settings.ClusterCIDRs)
+	}
+	return row
 }
 
 // Judge draws the findings from the rows.
 func Judge(rows []Row) Matrix {
-	seenFrom := map[string]netip.Addr{}
-	for _, row := range rows {
-		seenFrom[row.Node] = row.SeenFrom
-	}
 	matrix := Matrix{Rows: rows, Findings: []*finding.Finding{}}
+	seenFrom, diverted := map[string]netip.Addr{}, map[string]bool{}
+	for _, row := range rows {
+		if seenFrom[row.Node], diverted[row.Node] = row.SeenFrom, row.Diverted != nil; row.Diverted != nil {
+			matrix.Findings = append(matrix.Findings, row.Diverted.SeenBy(row.Node))
+		}
+	}
 	for _, row := range rows {
 		if f := unencrypted(row); f != nil {
 			matrix.Findings = append(matrix.Findings, f.SeenBy(row.Node))
 		}
 		for i, path := range row.Paths {
 			for _, f := range finding.Causes(probe.Judge(row.Node, path.To, path.Result)) {
-				row.Paths[i].Broken = true
+				if row.Paths[i].Broken = true; f.Code == finding.OverlayBlocked && (diverted[row.Node] || diverted[path.To.Name]) {
+					continue
+				}
 				for _, name := range []string{row.Node, path.To.Name} {
 					if source := seenFrom[name]; source.IsValid() && f.Code == finding.OverlayBlocked {
 						f = behindNAT(f, path.To.Backend, name, source)

@@ -21,6 +21,7 @@ type Board struct {
 	mu        sync.Mutex
 	slots     map[string]*Finding
 	announced map[string]*Finding
+	symptoms  map[string]bool
 	// untold are the changes that OnChange has yet to hear of, and telling is set while some Set is passing them on.
 	untold  []change
 	telling bool
@@ -35,10 +36,15 @@ type change struct {
 func (b *Board) Changed() <-chan struct{} { return b.changed.Changed() }
 
 // Set records the outcome of a source's latest attempt; nil clears its slot.
-func (b *Board) Set(source string, err error) {
+func (b *Board) Set(source string, err error) { b.set(source, err, false) }
+
+// SetSymptom is Set for a finding that shows only while no other source has one of its code, since that would know more.
+func (b *Board) SetSymptom(source string, err error) { b.set(source, err, true) }
+
+func (b *Board) set(source string, err error, symptom bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.record(source, err)
+	b.record(source, err, symptom)
 	if b.telling {
 		return
 	}
@@ -52,14 +58,15 @@ func (b *Board) Set(source string, err error) {
 	b.telling = false
 }
 
-func (b *Board) record(source string, err error) {
+func (b *Board) record(source string, err error, symptom bool) {
 	if b.slots == nil {
-		b.slots, b.announced = map[string]*Finding{}, map[string]*Finding{}
+		b.slots, b.announced, b.symptoms = map[string]*Finding{}, map[string]*Finding{}, map[string]bool{}
 	}
 	if err == nil {
 		delete(b.slots, source)
+		delete(b.symptoms, source)
 	} else {
-		b.slots[source] = From(err)
+		b.slots[source], b.symptoms[source] = From(err), symptom
 	}
 	if old := b.announced[source]; old != nil && (err == nil || b.slots[source].Code != old.Code) {
 		delete(b.announced, source)
@@ -89,7 +96,20 @@ func (b *Board) Current() []*Finding {
 }
 
 func (b *Board) visible() []*Finding {
-	return Causes(slices.Collect(maps.Values(b.slots)))
+	var shown, symptoms []*Finding
+	for _, source := range slices.Sorted(maps.Keys(b.slots)) {
+		if f := b.slots[source]; b.symptoms[source] {
+			symptoms = append(symptoms, f)
+		} else if !slices.ContainsFunc(shown, f.Same) {
+			shown = append(shown, f)
+		}
+	}
+	for _, f := range symptoms {
+		if !slices.ContainsFunc(shown, func(other *Finding) bool { return other.Code == f.Code }) {
+			shown = append(shown, f)
+		}
+	}
+	return Causes(shown)
 }
 
 // Causes drops each of one node's findings that is a declared symptom of another

@@ -30,5 +30,6 @@ var fleetCatalog = []Declaration{
 	{
 		Code: Unknown, Kind: "Other", Severity: Error,
 		Meaning: "Something failed in a way that Muster has no diagnosis for. The summary is the raw error.",
+		Fix:     "mend what the error names; if that is unclear, report it with a support bundle",
 	},
 }

@@ -23,6 +23,11 @@ var joiningCatalog = []Declaration{
 		Fix:     "allow TCP to the server's port (6443 by default) in every firewall on the way, and check that the server is on",
 	},
 	{
+		Code: ConnectionLost, Kind: "Reach", Severity: Error,
+		Meaning: "A connection to another node was made, and then broke or stalled before the answer came. That node has stopped, is overloaded, or the path has failed.",
+		Fix:     "read the status of that node, and check the path to it; a running node tries again by itself",
+	},
+	{
 		Code: NotAMusterServer, Kind: "Reach", Severity: Error,
 		Meaning: "Something listens at the address and does not speak Muster's protocol: a web server, another Kubernetes, or a load balancer that ends TLS.",
 		Fix:     "correct the address and port; a load balancer must pass TCP through unopened",
@@ -47,6 +52,12 @@ var joiningCatalog = []Declaration{
 		Code: OverlayBlocked, Kind: "Reach", Severity: Error,
 		Meaning: "The pod network's packets do not pass between two nodes, so their pods cannot talk. VXLAN cannot cross NAT that changes ports, and host-gw cannot cross a router.",
 		Fix:     "allow UDP 8472, or for WireGuard 51820 and 51821, between all nodes, in both directions",
+	},
+	{
+		Code: RouteDiverted, Kind: "Reach", Severity: Error,
+		Meaning: "A routing rule on this machine, such as a VPN's, takes packets for pods before the pod network's own routes can.",
+		Fix:     "exclude the pod range from that VPN, or add a routing rule for it that comes first",
+		Hides:   []Code{OverlayBlocked},
 	},
 	{
 		Code: RateLimited, Kind: "Reach", Severity: Error,
@@ -102,7 +113,7 @@ var joiningCatalog = []Declaration{
 		Code: NodeRemoved, Kind: "Identity", Severity: Error,
 		Meaning: "This node was taken off the roster. Its credentials are dead, it has stopped its pods, and it stays out until it enrols afresh.",
 		Fix:     "on a server, run `muster token create`; then here, `muster rejoin --token TOKEN`",
-		Hides:   []Code{ComponentFailing, OverlayBlocked, NodeBlocked},
+		Hides:   []Code{ComponentFailing, OverlayBlocked, NodeBlocked, APIFailing},
 	},
 	{
 		Code: NodeCloned, Kind: "Identity", Severity: Error,
@@ -154,7 +165,7 @@ var joiningCatalog = []Declaration{
 		Code: ClockSkew, Kind: "Fit", Severity: Error,
 		Meaning: "Two clocks differ by more than five minutes, which breaks certificates and service-account tokens.",
 		Fix:     "set the wrong clock, and keep it right with NTP; Muster resumes by itself",
-		Hides:   []Code{ComponentFailing},
+		Hides:   []Code{ComponentFailing, APIFailing},
 	},
 	{
 		Code: ConfigInvalid, Kind: "Fit", Severity: Error,

@@ -27,7 +27,7 @@ var machineCatalog = []Declaration{
 		Code: DiskFull, Kind: "Host", Severity: Error,
 		Meaning: "The disk that holds the data directory has no room.",
 		Fix:     "free some space; Muster resumes by itself",
-		Hides:   []Code{ComponentFailing, ImageUnreadable, QuorumLost},
+		Hides:   []Code{ComponentFailing, ImageUnreadable, QuorumLost, APIFailing},
 	},
 	{
 		Code: DataMissing, Kind: "Host", Severity: Error,
@@ -41,8 +41,19 @@ var machineCatalog = []Declaration{
 	},
 	{
 		Code: ComponentFailing, Kind: "Host", Severity: Error,
-		Meaning: "One of Muster's children keeps exiting, or does not become ready. Muster keeps restarting it.",
-		Fix:     "read the component's log",
+		Meaning: "One of Muster's children keeps exiting, does not become ready, or hangs. Muster restarts one that exits or hangs.",
+		Fix:     "run `muster logs`, with the component's name for its own log",
+		Hides:   []Code{APIFailing},
+	},
+	{
+		Code: ComponentSlow, Kind: "Host", Severity: Warning,
+		Meaning: "One of Muster's children does not answer in time, but is at work or waits for the disk or the processor. A restart would not help.",
+		Fix:     "take load off this machine, or give it a faster disk or more cores",
+	},
+	{
+		Code: APIFailing, Kind: "Host", Severity: Error,
+		Meaning: "The Kubernetes API is up, and has failed or refused a server's own requests for some time, as when an admission webhook is down.",
+		Fix:     "remove the cause that the error names; Muster keeps trying",
 	},
 	{
 		Code: ImageUnreadable, Kind: "Host", Severity: Warning,

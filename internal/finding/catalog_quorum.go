@@ -11,7 +11,7 @@ var quorumCatalog = []Declaration{
 		Code: DatastoreFull, Kind: "Quorum", Severity: Error,
 		Meaning: "etcd's database has reached its quota, and takes no more writes. Muster compacts and defragments it, which is enough unless the live data fills it.",
 		Fix:     "start the servers with a larger --etcd-arg quota-backend-bytes=N, then delete objects that are not needed",
-		Hides:   []Code{QuorumLost, ComponentFailing, Unknown},
+		Hides:   []Code{QuorumLost, ComponentFailing, APIFailing, Unknown},
 	},
 	{
 		Code: QuorumAtRisk, Kind: "Quorum", Severity: Error,
@@ -22,7 +22,7 @@ var quorumCatalog = []Declaration{
 		Code: QuorumLost, Kind: "Quorum", Severity: Error,
 		Meaning: "The server cannot read or write the roster, because etcd does not answer or has no majority.",
 		Fix:     "bring the servers back, and read their status",
-		Hides:   []Code{QuorumAtRisk, Unknown},
+		Hides:   []Code{QuorumAtRisk, APIFailing, Unknown},
 	},
 	{
 		Code: ServerBusy, Kind: "Quorum", Severity: Error,

@@ -21,7 +21,7 @@ var recoveryCatalog = []Declaration{
 		Code: ClusterRestored, Kind: "Recovery", Severity: Error,
 		Meaning: "The cluster was restored or recovered, and this node and a server are of different generations of it; or this server has newer data than the backup, and keeps it; or the node joined after the backup was taken. As a warning: two generations are running, and neither gives way.",
 		Fix:     "keep one generation: switch the other's servers off, or supersede them",
-		Hides:   []Code{ComponentFailing, QuorumLost},
+		Hides:   []Code{ComponentFailing, QuorumLost, APIFailing},
 	},
 	{
 		Code: ClusterAlive, Kind: "Recovery", Severity: Error,
@@ -30,7 +30,7 @@ var recoveryCatalog = []Declaration{
 	},
 	{
 		Code: BackupFailed, Kind: "Recovery", Severity: Error,
-		Meaning: "A backup could not be taken or stored. Earlier backups are as they were. A failing schedule is a warning, since the cluster itself works.",
+		Meaning: "A backup could not be taken or stored. Earlier backups are as they were. A failing schedule is a warning for its first hour.",
 		Fix:     "remove the cause; the schedule tries again by itself",
 	},
 	{

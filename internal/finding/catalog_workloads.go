@@ -20,7 +20,7 @@ var workloadsCatalog = []Declaration{
 	{
 		Code: VolumeMissing, Kind: "Workloads", Severity: Warning,
 		Meaning: "The directory of a local-path volume is gone from its node, as after a reimage. Its pods do not start, and it is never made again empty.",
-		Fix:     "put the directory back from a backup, or delete the claim to start afresh",
+		Fix:     "copy the directory back under another name, and rename it once it is whole; or delete the claim to start afresh",
 	},
 	{
 		Code: VolumeStuck, Kind: "Workloads", Severity: Warning,

@@ -11,11 +11,13 @@ const (
 	NoRoute           Code = "no-route"
 	ConnectionRefused Code = "connection-refused"
 	PortFiltered      Code = "port-filtered"
+	ConnectionLost    Code = "connection-lost"
 	NotAMusterServer  Code = "not-a-muster-server"
 	TLSIntercepted    Code = "tls-intercepted"
 	ProxyRefused      Code = "proxy-refused"
 	MTUBlackhole      Code = "mtu-blackhole"
 	OverlayBlocked    Code = "overlay-blocked"
+	RouteDiverted     Code = "route-diverted"
 	RateLimited       Code = "rate-limited"
 
 	TokenMalformed    Code = "token-malformed"
@@ -54,6 +56,8 @@ const (
 	DataMissing        Code = "data-missing"
 	DiskSlow           Code = "disk-slow"
 	ComponentFailing   Code = "component-failing"
+	ComponentSlow      Code = "component-slow"
+	APIFailing         Code = "api-failing"
 	ImageUnreadable    Code = "image-unreadable"
 	DNSUpstreamMissing Code = "dns-upstream-missing"
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"syscall"
 
 	"al.essio.dev/pkg/shellescape"
 )
@@ -70,6 +71,13 @@ func (f *Finding) AsWarning() *Finding {
 	return &changed
 }
 
+// AsError raises it.
+func (f *Finding) AsError() *Finding {
+	changed := *f
+	changed.Severity = Error
+	return &changed
+}
+
 // SeenBy names the observer, unless the finding already has one.
 func (f *Finding) SeenBy(machine string) *Finding {
 	if f.ObservedBy != "" {
@@ -82,13 +90,28 @@ func (f *Finding) SeenBy(machine string) *Finding {
 
 func (f *Finding) Error() string { return string(f.Code) + ": " + f.Summary }
 
-// From returns the finding in err's chain. Any other error becomes Unknown,
-// rather than a guess.
+// From returns the finding in err's chain, or that for a disk's own error. Any
+// other error becomes Unknown, rather than a guess.
 func From(err error) *Finding {
 	if f, ok := errors.AsType[*Finding](err); ok {
 		return f
 	}
+	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
+	case syscall.ENOSPC, syscall.EDQUOT:
+		return New(DiskFull, "a disk has no room").With("error", "%v", err)
+	case syscall.EROFS, syscall.EIO, syscall.EUCLEAN:
+		return New(HostUnsupported, "a disk is read-only, or failing").With("error", "%v", err).
+			WithFix("look for its errors in the kernel's log, repair it, and mount it read-write")
+	}
 	return New(Unknown, "%v", err)
+}
+
+// ReadLog is the start of a fix that sends the reader to a component's log.
+func ReadLog(component string) string { return "read " + Command("muster", "logs", component) }
+
+// Same reports whether the two say the same thing of the same machine.
+func (f *Finding) Same(other *Finding) bool {
+	return f.Code == other.Code && f.Summary == other.Summary && f.ObservedBy == other.ObservedBy
 }
 
 // All is From for an error that may join several, as errors.Join does.

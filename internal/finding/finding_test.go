@@ -23,7 +23,7 @@ func TestJSONIsAPublicInterface(t *testing.T) {
 
 func TestText(t *testing.T) {
 	testkit.Equal(t, example().Text(), "✗ name-in-use  \"pi-4\" is taken\n    holder     192.0.2.14\n    seen by    s1\n    fix        choose another\n")
-	testkit.Equal(t, finding.New(finding.Unknown, "odd").AsWarning().Text(), "! unknown  odd\n")
+	testkit.Equal(t, finding.New(finding.Unknown, "odd").WithFix("").AsWarning().Text(), "! unknown  odd\n")
 }
 
 func TestHostileTextIsShownAndNotObeyed(t *testing.T) {

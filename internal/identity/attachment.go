@@ -52,6 +52,7 @@ func (a *Attachment) Run(ctx context.Context) {
 		loop.New("servers", time.Hour, a.reportMissing, missing...),
 		loop.New("verdict", time.Hour, a.followVerdict, &a.Keeper.Trouble, a.KeepsData),
 		loop.New("view", time.Hour, a.saveView, &a.Keeper.View, &a.Keeper.Links),
+		loop.New("role", time.Hour, a.checkRole, &a.Keeper.View, &a.Keeper.Links),
 		loop.New("awaited duty", time.Hour, a.awaitedDuty, &a.Keeper.View),
 	)
 }
@@ -124,6 +125,16 @@ func (a *Attachment) saveView(context.Context) error {
 		a.Env.End(loop.ErrRestart)
 	}
 	return self.Blocked.OrNil()
+}
+
+// checkRole finds a change of role that was cut short, or that a restore has undone.
+func (a *Attachment) checkRole(context.Context) error {
+	self, known := a.Keeper.View.Get().Peer(a.Node.Self.ID)
+	if !known || self.Role == a.Node.Self.Role || len(a.Keeper.Links.Get()) == 0 {
+		return nil
+	}
+	return finding.New(finding.SettingConflict, "the cluster has this node as %s, and it runs as %s", self.Role.WithArticle(), a.Node.Self.Role.WithArticle()).
+		WithFix("run %s", finding.Command("muster", "install", string(self.Role), "--yes"))
 }
 
 // awaitedDuty stands on the board while a split cluster lacks a part.

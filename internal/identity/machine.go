@@ -2,6 +2,7 @@ package identity
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -13,12 +14,13 @@ import (
 	"muster/internal/host"
 	"muster/internal/latest"
 	"muster/internal/loop"
+	"muster/internal/payload"
 	"muster/internal/plan"
 	"muster/internal/state"
 	"muster/internal/supervise"
 )
 
-// Machine keeps in order what the node has on its own machine: room on the disk, the note of where its state is, and no spent token.
+// Machine keeps in order what the node has on its own machine: room on the disk, sound programs, the note of where its state is, and no spent token.
 type Machine struct {
 	Env    *loop.Env
 	Node   *plan.Node
@@ -30,12 +32,15 @@ type Machine struct {
 	ForgetTokens func(context.Context, *config.Config) error
 
 	forgotten bool
+	// compared is when every byte of the programs last was.
+	compared time.Time
 }
 
 // Run returns when ctx ends.
 func (m *Machine) Run(ctx context.Context) {
 	m.Env.Keep(ctx, append(m.explainRemembered(),
 		loop.New("host", 3*loop.CheckInterval, m.checkDisk),
+		loop.New("programs", 3*loop.CheckInterval, m.checkPrograms),
 		loop.New("home", 3*loop.CheckInterval, m.recordHome),
 		loop.New("tokens", loop.CheckInterval, m.forgetTokens, m.Spending),
 	)...)
@@ -43,6 +48,26 @@ func (m *Machine) Run(ctx context.Context) {
 
 func (m *Machine) checkDisk(context.Context) error {
 	return finding.Join(host.Check(host.Needs{DataDir: m.Node.Paths.Data}))
+}
+
+// checkPrograms is for those that are no child, such as runc, whose damage only pods would feel.
+func (m *Machine) checkPrograms(context.Context) error {
+	const settled, every = 10 * time.Minute, 24 * time.Hour
+	thorough := time.Since(m.Node.Started) > settled && time.Since(m.compared) > every
+	if thorough {
+		m.compared = time.Now()
+	}
+	// A data directory that has gone away, or is read-only, has a finding of its own.
+	return loop.Symptom(MendPrograms(m.Env.Log, m.Node.Paths, thorough))
+}
+
+// MendPrograms is payload.Mend, with a word in the log.
+func MendPrograms(log *slog.Logger, paths state.Paths, thorough bool) error {
+	mended, err := payload.Mend(paths.Programs(), thorough)
+	if err == nil && len(mended) > 0 {
+		log.Warn("damaged programs have been unpacked again: " + strings.Join(mended, ", "))
+	}
+	return err
 }
 
 func (m *Machine) forgetTokens(ctx context.Context) error {

@@ -5,7 +5,10 @@ import (
 	"context"
 
 	"muster/internal/config"
+	"muster/internal/finding"
 	"muster/internal/host"
+	"muster/internal/latest"
+	"muster/internal/loop"
 	"muster/internal/plan"
 	"muster/internal/roster"
 	"muster/internal/state"
@@ -41,18 +44,11 @@ func Prepare(ctx context.Context, load func() (*config.Config, error), role rost
 		return nil, nil, err
 	}
 
-	identity, err := paths.LoadIdentity()
+	if membership, _ := paths.LoadMembership(); adopted && membership != nil {
+		role = membership.Self.Role
+	}
+	p, err := plan.Checked(ctx, cfg, role)
 	if err != nil {
-		return nil, nil, err
-	}
-	if adopted && identity.Membership != nil {
-		role = identity.Membership.Self.Role
-	}
-	p, err := plan.New(ctx, cfg, role, identity)
-	if err != nil {
-		return nil, nil, err
-	}
-	if err := p.Check(); err != nil {
 		return nil, nil, err
 	}
 	if err := p.AwaitHost(ctx); err != nil {
@@ -60,4 +56,32 @@ func Prepare(ctx context.Context, load func() (*config.Config, error), role rost
 	}
 	lock, err = paths.Create()
 	return p, lock, err
+}
+
+// CheckStart returns what in the settings would end a run that began now.
+func CheckStart(ctx context.Context, load func() (*config.Config, error), role roster.Role) error {
+	cfg, err := load()
+	if err == nil {
+		_, err = plan.Checked(ctx, cfg, role)
+	}
+	return err
+}
+
+// DiskSlot is the board's, for what AwaitDisk waits for.
+const DiskSlot = "disk"
+
+// AwaitDisk returns once the data directory is there and has room, or when ctx ends.
+func AwaitDisk(ctx context.Context, env *loop.Env, cfg *config.Config, load func() (*config.Config, error)) {
+	check := func(context.Context) error {
+		// The fix may be to correct data-dir.
+		if fresh, err := load(); err == nil {
+			cfg = fresh
+		}
+		return cmp.Or(state.NewPaths(cfg.DataDir).CheckState(), host.DiskFull(cfg.DataDir))
+	}
+	// A start can need more room than the check asks for, and would then fail again at once.
+	if check(ctx) == nil && finding.Is(finding.Join(env.Board.Current()), finding.DiskFull) {
+		latest.Sleep(ctx, loop.CheckInterval)
+	}
+	_ = env.Until(ctx, DiskSlot, check)
 }

@@ -23,7 +23,7 @@ import (
 // Settle works out what this run of a member is, and stores that before anything acts on it.
 func Settle(env *loop.Env, p *plan.Plan, started time.Time) (*plan.Node, *state.Record, error) {
 	membership := p.Identity.Membership
-	if err := clearStale(env.Log, p.Paths, membership); err != nil {
+	if err := cmp.Or(p.Paths.SaveKey(p.Identity), clearStale(env.Log, p.Paths, membership)); err != nil {
 		return nil, nil, err
 	}
 	record := state.NewRecord(p.Paths, *membership)

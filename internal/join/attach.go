@@ -66,7 +66,7 @@ func (s *Server) serveAttach(ctx context.Context, c *caller, message wire.Messag
 		return nil
 	}
 	defer s.Presence.release(member.ID, s.Presence.establish(member.ID, claim, session))
-	s.serveSession(ctx, member.ID, session)
+	s.serveSession(ctx, member, session)
 	return nil
 }
 
@@ -88,17 +88,17 @@ func (s *Server) admit(ctx context.Context, c *caller, member *roster.Member, ma
 	return err
 }
 
-// serveSession returns when the session ends. Removing the member ends it, and every tunnel in it.
-func (s *Server) serveSession(ctx context.Context, id string, session *link.Session) {
+// serveSession returns when the session ends. Removing the member, or changing its role, ends it and every tunnel in it.
+func (s *Server) serveSession(ctx context.Context, member *roster.Member, session *link.Session) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer s.feed.subscribe(s.Roster, id, cancel)()
-	requests := s.Requests(id)
+	defer s.feed.subscribe(s.Roster, member.ID, member.Role, cancel)()
+	requests := s.Requests(member.ID)
 	requests[typeWatch] = s.serveWatch
 	requests.Serve(ctx, netutil.LimitListener(session, maxRequests))
 }
 
-// serveLeave removes the caller, unless it is a copy of a machine that is running.
+// serveLeave removes the caller or makes it an agent, unless it is a copy of a machine that is running.
 func (s *Server) serveLeave(ctx context.Context, c *caller, message wire.Message) error {
 	var request leaveRequest
 	if err := message.Decode(&request); err != nil {
@@ -114,10 +114,19 @@ func (s *Server) serveLeave(ctx context.Context, c *caller, message wire.Message
 	if member.Voter && member.Leaving == "" && s.Presence.Recount != nil {
 		s.Presence.Recount(ctx)
 	}
+	var reply any
 	if err := s.update(ctx, c, func(state *roster.State) error {
-		return state.Remove(member.ID, roster.Left, clock.Now(), s.Presence)
+		if message.Type == typeLeave {
+			return state.Remove(member.ID, roster.Left, clock.Now(), s.Presence)
+		}
+		member, err := state.Identify(c.key)
+		if err == nil {
+			err = state.Demote(member, clock.Now(), s.Presence)
+			reply = demoteReply{state.Members[member.ID].Role}
+		}
+		return err
 	}); err != nil {
 		return err
 	}
-	return c.Send(wire.TypeOK, nil)
+	return c.Send(wire.TypeOK, reply)
 }

@@ -106,7 +106,7 @@ func (t *conversation) ask(ctx context.Context, messageType string, request, rep
 		return refusal.SeenBy("the server at " + t.server.Endpoint.String())
 	}
 	if err != nil {
-		return finding.New(finding.Unknown, "the connection to %s broke during %q", t.server.Endpoint, messageType).With("error", "%v", err)
+		return finding.New(finding.ConnectionLost, "the connection to %s broke during %q", t.server.Endpoint, messageType).With("error", "%v", err)
 	}
 	return nil
 }
@@ -198,7 +198,7 @@ func (t *conversation) close() {
 // byDistance orders failures by how far the attempt got. Any other code comes from a server.
 var byDistance = []finding.Code{
 	finding.NameUnresolved, finding.NoRoute, finding.PortFiltered, finding.ProxyRefused, finding.ConnectionRefused,
-	finding.Unknown, finding.NotAMusterServer, finding.MTUBlackhole, finding.TLSIntercepted,
+	finding.Unknown, finding.ConnectionLost, finding.NotAMusterServer, finding.MTUBlackhole, finding.TLSIntercepted,
 	finding.TokenOtherCluster, finding.StateOtherCluster,
 }
 
@@ -231,12 +231,14 @@ type Enrolment struct {
 	// Save must put the Welcome on disk: the join is confirmed only afterwards.
 	// With no Save the attempt is a dry run, which changes nothing.
 	Save func(Welcome) error
+	// Promote is for an agent that is to become a server.
+	Promote bool
 }
 
 // Enrol makes one attempt. It returns the hello of the server that it talked to, if any.
 func (c Client) Enrol(ctx context.Context, enrolment Enrolment) (ServerHello, error) {
 	trust := enrolment.Trust
-	request := enrolRequest{DryRun: enrolment.Save == nil}
+	request := enrolRequest{DryRun: enrolment.Save == nil, Promote: enrolment.Promote}
 	if generated := enrolment.Token.Generated; generated != nil {
 		request.Secret = generated.Secret[:]
 		trust = &Trust{Stamp: generated.Cluster, Mismatch: func(at address.Endpoint, found pki.Stamp) error {
@@ -327,4 +329,18 @@ func (c Client) Leave(ctx context.Context, endpoints []address.Endpoint, trust T
 	}
 	defer talk.close()
 	return talk.ask(ctx, typeLeave, leaveRequest{instance}, nil)
+}
+
+// Demote asks for this server to become an agent, and returns the role that it has by now. instance is as for Leave.
+func (c Client) Demote(ctx context.Context, endpoints []address.Endpoint, trust Trust, instance string) (roster.Role, error) {
+	talk, err := c.greetAny(ctx, endpoints, &trust)
+	if err != nil {
+		return "", err
+	}
+	defer talk.close()
+	var reply demoteReply
+	if err = talk.ask(ctx, typeDemote, leaveRequest{instance}, &reply); finding.Is(err, finding.ProtocolError) {
+		err = finding.New(finding.VersionSkew, "the server at %s is too old to change a member's role", talk.server.Endpoint).WithFix("upgrade all servers first")
+	}
+	return reply.Role, err
 }

@@ -101,12 +101,15 @@ func (s *Server) identifyToken(ctx context.Context, c *caller, request enrolRequ
 var errDryRun = errors.New("dry run")
 
 func (s *Server) reserve(ctx context.Context, c *caller, request enrolRequest) (Welcome, error) {
-	if holder := s.Roster.Latest.Get().Named(request.Application.Name, roster.Active); holder != nil {
+	admit := (*roster.State).Reserve
+	if request.Promote && request.Application.Role == roster.Server {
+		admit = (*roster.State).Promote
+	} else if holder := s.Roster.Latest.Get().Named(request.Application.Name, roster.Active); holder != nil {
 		s.Presence.challenge(holder.ID, c.key.MemberID())
 	}
 	var welcome Welcome
 	err := s.update(ctx, c, func(state *roster.State) error {
-		member, err := state.Reserve(c.key, c.attempt.Token, request.Application, clock.Now(), s.Presence)
+		member, err := admit(state, c.key, c.attempt.Token, request.Application, clock.Now(), s.Presence)
 		if err != nil {
 			return err
 		}

@@ -28,7 +28,9 @@ type feed struct {
 // reader is a member's session.
 type reader struct {
 	memberID string
-	end      func()
+	// role is the one for which the session's requests were chosen.
+	role roster.Role
+	end  func()
 }
 
 type edition struct {
@@ -45,10 +47,10 @@ type frameKey struct {
 }
 
 // subscribe has end called once the member is no longer active.
-func (f *feed) subscribe(store *roster.Store, memberID string, end func()) (unsubscribe func()) {
+func (f *feed) subscribe(store *roster.Store, memberID string, role roster.Role, end func()) (unsubscribe func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	r := &reader{memberID, end}
+	r := &reader{memberID, role, end}
 	r.check(store.Latest.Get())
 	if len(f.readers) == 0 {
 		ctx, stop := context.WithCancel(context.Background())
@@ -66,7 +68,7 @@ func (f *feed) subscribe(store *roster.Store, memberID string, end func()) (unsu
 }
 
 func (r *reader) check(state *roster.State) {
-	if member := state.Members[r.memberID]; member == nil || member.Phase != roster.Active {
+	if member := state.Members[r.memberID]; member == nil || member.Phase != roster.Active || member.Role != r.role {
 		r.end()
 	}
 }

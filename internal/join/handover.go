@@ -140,7 +140,7 @@ func (s *Server) identifyLeaver(ctx context.Context, c *caller) (member *roster.
 	if err != nil {
 		return nil, err
 	}
-	if c.authenticate(); member.Role != roster.Server || member.Phase == roster.Reserved {
+	if c.authenticate(); !member.OwesFarewell() && (member.Role != roster.Server || member.Phase == roster.Reserved) {
 		return nil, finding.New(finding.NotAllowed, "only a server has backups and keys to account for")
 	}
 	return member, nil

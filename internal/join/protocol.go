@@ -24,6 +24,7 @@ const (
 	typeConfirm   = "confirm"
 	typeAttach    = "attach"
 	typeLeave     = "leave"
+	typeDemote    = "demote"
 	typeHandOver  = "hand-over"
 	typeBackup    = "backup"
 	typeFarewell  = "farewell"
@@ -92,6 +93,8 @@ type enrolRequest struct {
 	Secret      []byte             `json:"secret,omitempty"`
 	Application roster.Application `json:"application"`
 	DryRun      bool               `json:"dryRun,omitempty"`
+	// Promote is set by an agent that is to become a server.
+	Promote bool `json:"promote,omitempty"`
 }
 
 // Welcome is what a node stores before it confirms. It holds no secret.
@@ -127,6 +130,11 @@ type supersedeRequest struct {
 
 type leaveRequest struct {
 	Instance string `json:"instance"`
+}
+
+// demoteReply has the role that the caller has by now.
+type demoteReply struct {
+	Role roster.Role `json:"role"`
 }
 
 type peerRequest struct {

@@ -123,7 +123,7 @@ func (s *Server) converse(ctx context.Context, c *caller) error {
 		return s.serveJoin(ctx, c, request, clockErr)
 	case typeAttach:
 		return s.serveAttach(ctx, c, request)
-	case typeLeave:
+	case typeLeave, typeDemote:
 		return s.serveLeave(ctx, c, request)
 	case typeHandOver:
 		if s.Heir != nil {

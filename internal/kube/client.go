@@ -99,3 +99,13 @@ func (c *Client) Apply(ctx context.Context, resource string, content map[string]
 func (c *Client) Ready(ctx context.Context) error {
 	return c.raw.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 }
+
+// Alive fails if the API server is silent, or says that a restart would do it good. Trouble with etcd or with this client's credentials is neither.
+func (c *Client) Alive(ctx context.Context) error {
+	var status int
+	err := c.raw.Get().AbsPath("/livez").Param("exclude", "etcd").MaxRetries(0).Do(ctx).StatusCode(&status).Error()
+	if ctx.Err() != nil || status == http.StatusInternalServerError {
+		return err
+	}
+	return nil
+}

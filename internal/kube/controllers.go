@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"muster/contract"
 	"muster/internal/pki"
 	"muster/internal/roster"
 	"muster/internal/state"
@@ -44,8 +45,10 @@ func (c ControlPlane) Controllers() supervise.Process {
 			"requestheader-allowed-name":    frontProxyUser,
 		}, nil))
 	}
+	pulse := c.Cache.Paths.InRun("controllers.sock")
 	return supervise.Process{
-		Name: "controllers", Path: c.Program, Args: args,
+		Name: "controllers", Path: c.Program, Args: args, Env: []string{contract.PulseVariable + "=" + pulse},
+		Works: func(ctx context.Context) error { return supervise.PageIfServed(ctx, "unix", pulse, "/") },
 		Prepare: func(context.Context) error {
 			return c.Cache.WriteKubeconfigs(managerClient, schedulerClient, MetricsClient)
 		},

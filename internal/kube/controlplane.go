@@ -37,7 +37,7 @@ func (c ControlPlane) APIServer(etcdURL string, handover *link.Handover, client 
 	issuer := "https://kubernetes.default.svc." + c.Settings.ClusterDomain
 	egressFile := paths.InRun("egress.json")
 	return supervise.Process{
-		Name: "kube-apiserver", Path: c.Program, Files: handover.Files, Ready: client.Ready,
+		Name: "kube-apiserver", Path: c.Program, Files: handover.Files, Ready: client.Ready, Works: client.Alive,
 		Args: supervise.Flags(map[string]string{
 			"muster-roster":            gateFile(paths),
 			"muster-operations":        OperationsSocket(paths),

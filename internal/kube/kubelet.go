@@ -2,12 +2,12 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"fmt"
-	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -57,10 +57,11 @@ func (k Kubelet) Process() supervise.Process {
 		flags["cloud-provider"] = "external"
 	}
 	return supervise.Process{
-		Name: "kubelet", Path: k.Program, Ready: kubeletHealthy,
+		Name: "kubelet", Path: k.Program, Ready: kubeletHealthy, Works: kubeletHealthy,
 		Args: supervise.Flags(flags, k.ExtraArgs),
 		Prepare: func(context.Context) error {
-			return errors.Join(os.MkdirAll(k.Cache.Paths.StaticPods(), 0o700), k.Cache.WriteKubeconfigs(KubeletClient), state.WriteJSON(configFile, k.config()))
+			return errors.Join(
+				os.MkdirAll(k.Cache.Paths.StaticPods(), 0o700), dropDamagedCheckpoints(state.KubeletDir), k.Cache.WriteKubeconfigs(KubeletClient), state.WriteJSON(configFile, k.config()))
 		},
 	}
 }
@@ -100,20 +101,23 @@ func (k Kubelet) config() object {
 	}
 }
 
+// kubeletHealthy includes that its loop over the pods turns.
 func kubeletHealthy(ctx context.Context) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/healthz", KubeletHealthPort), nil)
-	if err != nil {
-		return err
+	return supervise.Page(ctx, "tcp", netip.AddrPortFrom(link.Localhost, KubeletHealthPort).String(), "/healthz")
+}
+
+// checkpoints are the kubelet's notes on what it has given to pods. It works them out again if they are gone, and will not start if they are damaged.
+var checkpoints = []string{
+	"cpu_manager_state", "memory_manager_state", "dra_manager_state", "allocated_pods_state", "actuated_pods_state", "device-plugins/kubelet_internal_checkpoint",
+}
+
+func dropDamagedCheckpoints(dir string) (err error) {
+	for _, name := range checkpoints {
+		if data, absent := os.ReadFile(filepath.Join(dir, name)); absent == nil && !json.Valid(data) {
+			err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+		}
 	}
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return errors.New("its health check says " + response.Status)
-	}
-	return nil
+	return err
 }
 
 // KubeletVersion asks a kubelet other than the packed one for its version.

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"muster/internal/clock"
 	"muster/internal/finding"
@@ -47,6 +49,8 @@ func (n Nodes) Sync(ctx context.Context) error {
 		switch {
 		case member.Phase == roster.Removed && !member.Removal.Cleaned:
 			work.Go(func() error { return n.blame(ctx, members.Named(member.Name, roster.Active), n.clean(ctx, member)) })
+		case member.Phase == roster.Active && member.Relabel && member.NodeUID != "":
+			work.Go(func() error { return n.relabel(ctx, member) })
 		case wantsNode(member) && member.NodeUID == "" && members.Uncleaned(member.Name) == nil:
 			work.Go(func() error {
 				// In a long pass, another server has mostly been there first.
@@ -130,17 +134,38 @@ func (n Nodes) create(ctx context.Context, member *roster.Member) error {
 	})
 }
 
+// relabel gives a Node the labels of its member's new role, and leaves all others.
+func (n Nodes) relabel(ctx context.Context, member *roster.Member) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	labels := object{roster.RoleLabelPrefix + roster.EtcdDuty: nil, roster.RoleLabelPrefix + roster.ControlPlaneDuty: nil}
+	for label, value := range roleLabels(member) {
+		labels[label] = value
+	}
+	patch, _ := json.Marshal(object{"metadata": object{"labels": labels}})
+	if _, err := n.Client.metadata.Resource(nodesResource).Patch(ctx, member.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager}); err != nil {
+		return fmt.Errorf("label Node %s: %w", member.Name, err)
+	}
+	return n.edit(ctx, member.ID, func(m *roster.Member) { m.Relabel = m.Role != member.Role })
+}
+
+func roleLabels(member *roster.Member) map[string]string {
+	labels := map[string]string{}
+	for _, duty := range member.Duties() {
+		if duty != roster.WorkerDuty {
+			labels[roster.RoleLabelPrefix+duty] = "true"
+		}
+	}
+	return labels
+}
+
 // nodeFor returns the whole Node, since a kubelet adds no labels, taints or
 // ranges to one that exists.
 func nodeFor(member *roster.Member) object {
 	labels := map[string]string{}
 	maps.Copy(labels, member.Labels)
 	labels["kubernetes.io/hostname"], labels["kubernetes.io/os"], labels["kubernetes.io/arch"] = member.Name, "linux", member.Arch
-	for _, duty := range member.Duties() {
-		if duty != roster.WorkerDuty {
-			labels[roster.RoleLabelPrefix+duty] = "true"
-		}
-	}
+	maps.Copy(labels, roleLabels(member))
 	var taints []roster.Taint
 	for _, text := range member.Taints {
 		taint, _ := roster.ParseTaint(text)

@@ -24,7 +24,7 @@ const HealthCondition = "MusterHealthy"
 type Reporter struct {
 	Client *Client
 
-	shown map[string]shownHealth // by Node UID
+	shown map[string]shownHealth // by member ID and Node UID
 }
 
 type shownHealth struct {
@@ -62,13 +62,13 @@ func messageOf(f *finding.Finding) string {
 func (r *Reporter) Show(ctx context.Context, members *roster.State, findingsOf func(id string) ([]*finding.Finding, bool)) (err error) {
 	shown := map[string]shownHealth{}
 	for _, member := range members.In(roster.Active) {
-		health := r.shown[member.NodeUID]
-		if findings, known := findingsOf(member.ID); known && member.NodeUID != "" {
+		health := r.shown[member.ID+member.NodeUID]
+		if findings, known := findingsOf(member.ID); known && (member.NodeUID != "" || !wantsNode(member)) {
 			if showErr := r.show(ctx, member, findings, &health); !apierrors.IsNotFound(showErr) {
 				err = errors.Join(err, showErr)
 			}
 		}
-		shown[member.NodeUID] = health
+		shown[member.ID+member.NodeUID] = health
 	}
 	r.shown = shown
 	return err
@@ -90,7 +90,8 @@ func (r *Reporter) show(ctx context.Context, member *roster.Member, findings []*
 	}
 	shown.codes = codes
 	wanted := conditionOf(findings)
-	if wanted == shown.condition {
+	// A server that runs no pods has no Node, and so only Events.
+	if wanted == shown.condition || member.NodeUID == "" {
 		return nil
 	}
 	now := metav1.NewTime(clock.Now())

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"path"
 	"time"
@@ -37,7 +36,7 @@ type watch[T any] struct {
 	changed   func(item T, deleted bool) error
 }
 
-// run returns nil when the API server ends the watch, and otherwise the first error, a callback's included.
+// run returns nil when the watch ends, and otherwise the first error, a callback's included.
 func (w watch[T]) run(ctx context.Context, c *Client) error {
 	span := cmp.Or(w.span, watchFor)
 	ctx, cancel := context.WithTimeout(ctx, span+requestTimeout)
@@ -58,7 +57,9 @@ func (w watch[T]) run(ctx context.Context, c *Client) error {
 			Object json.RawMessage
 		}
 		var item T
-		if err := events.Decode(&event); errors.Is(err, io.EOF) || event.Type == "ERROR" {
+		err := events.Decode(&event)
+		// A stream that breaks, as when its API server restarts, has only ended. The next list shows whether the API works.
+		if _, garbled := errors.AsType[*json.SyntaxError](err); err != nil && !garbled || event.Type == "ERROR" {
 			return nil
 		} else if err := cmp.Or(err, json.Unmarshal(event.Object, &item)); err != nil {
 			return fmt.Errorf("watch %s: %w", w.path, err)

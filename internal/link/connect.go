@@ -148,7 +148,7 @@ func explainSilence(ctx context.Context, dialer dial.Dialer, endpoint address.En
 	case -1:
 		return notMuster(endpoint, "it accepts the connection and then says nothing")
 	case 0:
-		return finding.New(finding.Unknown, "%s was too slow to finish the TLS handshake", endpoint)
+		return finding.New(finding.ConnectionLost, "%s was too slow to finish the TLS handshake", endpoint)
 	default:
 		return finding.New(finding.MTUBlackhole, "large packets between this machine and %s vanish, with no ICMP error", endpoint).
 			With("passes", "%d bytes", packetSizes[largest]).

@@ -21,6 +21,8 @@ const (
 	// Patience is how long an undiagnosed error may last before it is a finding.
 	// Most are a component restarting, which has its own line in the log.
 	Patience = 15 * time.Second
+	// fewestFailures keeps two slips, with a long wait between them, from counting as one that lasts.
+	fewestFailures = 3
 
 	// CheckInterval paces the loops that look for damage which no event announces, and HealthInterval those that others wait on.
 	CheckInterval  = 10 * time.Second
@@ -84,7 +86,7 @@ func (e *Env) Keep(ctx context.Context, loops ...Loop) {
 func (e *Env) keep(ctx context.Context, l Loop) {
 	defer e.Board.Set(l.Name, nil)
 	var failingSince time.Time
-	for retry := FirstRetry; ctx.Err() == nil; {
+	for retry, failures := FirstRetry, 0; ctx.Err() == nil; {
 		wake := make([]<-chan struct{}, len(l.On))
 		for i, signal := range l.On {
 			wake[i] = signal.Changed()
@@ -94,18 +96,19 @@ func (e *Env) keep(ctx context.Context, l Loop) {
 			return
 		}
 		pause := l.Every
-		_, diagnosed := errors.AsType[*finding.Finding](err)
 		if len(finding.Errors(finding.All(err))) == 0 {
-			failingSince, retry = time.Time{}, FirstRetry
+			failures, retry = 0, FirstRetry
 		} else {
 			e.Log.Debug(l.Name + ": " + err.Error())
-			if failingSince.IsZero() {
+			if failures++; failures == 1 {
 				failingSince = time.Now()
 			}
 			pause, retry = retry, min(2*retry, LongestRetry)
 		}
-		if err == nil || diagnosed || time.Since(failingSince) >= Patience {
+		if _, isSymptom := errors.AsType[symptom](err); err == nil || !isSymptom && !finding.Is(finding.From(err), finding.Unknown) {
 			e.Board.Set(l.Name, err)
+		} else if failures >= fewestFailures && time.Since(failingSince) >= Patience {
+			e.Board.SetSymptom(l.Name, err)
 		}
 		rest := min(e.Pace(), pause)
 		_ = latest.Sleep(ctx, rest) && latest.Sleep(ctx, pause-rest, wake...)
@@ -126,14 +129,26 @@ func (e *Env) Until(ctx context.Context, name string, step Step) error {
 	}
 }
 
-// Symptom strips an error of its diagnosis, for a loop whose failure is only a
-// symptom of what another loop reports, such as a lost quorum.
+// Symptom marks a failure that mostly passes, or follows from what another loop reports, such as
+// a lost quorum. It keeps its code, and is a finding only once it has lasted, and if no other has that code.
 func Symptom(err error) error {
 	if err == nil {
 		return nil
 	}
-	return errors.New(err.Error())
+	return symptom{err}
 }
+
+// SymptomOf is Symptom, with a diagnosis for an error that has none.
+func SymptomOf(err error, diagnosis *finding.Finding) error {
+	if err != nil && finding.From(err).Code == finding.Unknown {
+		return symptom{diagnosis.With("error", "%.600v", err)}
+	}
+	return Symptom(err)
+}
+
+type symptom struct{ error }
+
+func (s symptom) Unwrap() error { return s.error }
 
 // steadyWatch is how long a watch must have lasted to count as one that works.
 const steadyWatch = 12 * time.Second

@@ -154,3 +154,21 @@ func TestUntilShowsWhatItWaitsFor(t *testing.T) {
 		testkit.Equal(t, passed.Load() && looptest.Codes(env) == nil, true)
 	})
 }
+
+func TestSymptomKeepsItsCode(t *testing.T) {
+	for want, outcome := range map[finding.Code]error{
+		finding.ServerBusy: loop.SymptomOf(finding.New(finding.ServerBusy, "queued"), roster.Unavailable),
+		finding.QuorumLost: loop.SymptomOf(io.ErrUnexpectedEOF, roster.Unavailable),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			env, _ := looptest.Env(t)
+			testkit.Go(t, func(ctx context.Context) {
+				env.Keep(ctx, loop.New("step", time.Hour, func(context.Context) error { return outcome }))
+			})
+			looptest.Pass(loop.Patience - time.Second)
+			testkit.Equal(t, looptest.Codes(env), nil)
+			looptest.Pass(loop.Patience)
+			testkit.Equal(t, looptest.Codes(env), []finding.Code{want})
+		})
+	}
+}

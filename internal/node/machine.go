@@ -11,6 +11,7 @@ import (
 	"muster/internal/join"
 	"muster/internal/keys"
 	"muster/internal/kube"
+	"muster/internal/logbook"
 	"muster/internal/payload"
 	"muster/internal/pki"
 	"muster/internal/plan"
@@ -44,7 +45,10 @@ type machine struct {
 }
 
 func (r *run) newChildren(node *plan.Node) *supervise.Group {
-	return &supervise.Group{Log: r.env.Log, Board: r.env.Board, LogDir: node.Paths.Logs(), Echo: node.Config.Debug, Reached: r.reached}
+	return &supervise.Group{
+		Log: r.env.Log, Board: r.env.Board, LogDir: node.Paths.Logs(), Echo: node.Config.Debug, Reached: r.reached,
+		Mend: func() error { return identity.MendPrograms(r.env.Log, node.Paths, true) },
+	}
 }
 
 // newMachine starts nothing. Its parts are an agent's, until newServer has added to them.
@@ -72,7 +76,7 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 	m.tunnel = &worker.Tunnel{Node: node, View: &keeper.View, Balancer: keeper.Balancer()}
 	m.volumes = &worker.Volumes{Env: env, Node: node, Disk: volumes.NewDisk(node.Paths, func() string { return keeper.View.Get().Cluster.Settings.LocalStoragePath }, env.Log)}
 	m.worker = &worker.Worker{
-		Env: env, Node: node, View: &keeper.View, Cache: m.cache, Children: r.newChildren(node), Programs: programs.Node,
+		Env: env, Node: node, View: &keeper.View, Routes: &keeper.Routes, Cache: m.cache, Children: r.newChildren(node), Programs: programs.Node,
 		Certified: m.renewal.Certified(), Excluded: m.attachment.Excluded(),
 	}
 	m.renewal.RestartHolders, m.keysApplied = m.worker.RestartHolders, m.renewal.Applied
@@ -81,6 +85,9 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 	m.tunnel.Handle(keeper.Requests)
 	maps.Copy(keeper.Requests, m.volumes.Disk.Requests())
 	protocol.Keys.Offer(keeper.Requests, func() protocol.KeysReply { return protocol.KeysReply{Serial: m.keysApplied()} })
+	protocol.Log.Handle(keeper.Requests, func(_ context.Context, at logbook.Cursor) (logbook.Piece, error) {
+		return logbook.Read(node.Paths.Logs(), at)
+	})
 	return m, nil
 }
 

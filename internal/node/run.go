@@ -4,7 +4,6 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"runtime/debug"
@@ -50,23 +49,16 @@ func Run(ctx context.Context, options Options) error {
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	go host.PaceCollector(ctx)
 	var removed identity.Removal
-	for waiting := false; ; {
+	for {
 		err := runOnce(ctx, &options, removed)
 		if heard, ok := errors.AsType[identity.Removal](err); ok {
 			removed = heard
 		}
-		if finding.Is(err, finding.DataMissing) {
-			err = awaitState(ctx, &options)
+		if finding.Is(err, finding.DataMissing) || finding.Is(err, finding.DiskFull) && hasJoined(&options) {
+			err = awaitDisk(ctx, &options, err)
 		}
-		full := finding.Is(err, finding.DiskFull) && hasJoined(&options)
-		if !full && !errors.Is(err, loop.ErrRestart) {
+		if !errors.Is(err, loop.ErrRestart) {
 			return err
-		}
-		if full && !waiting {
-			fmt.Fprint(options.Output, finding.From(err).Text())
-		}
-		if waiting = full; full && !latest.Sleep(ctx, loop.LongestRetry) {
-			return nil
 		}
 	}
 }
@@ -110,7 +102,8 @@ func newRun(parent context.Context, options *Options, cfg *config.Config, log *s
 		return 0
 	}
 	r.socket = &admin.Socket{
-		Env: r.env, Config: cfg, Paths: state.NewPaths(cfg.DataDir), Role: options.Role, Instance: pki.NewID(), Started: started, Local: &r.local, Server: &r.server,
+		Env: r.env, Config: cfg, Reload: options.Config, Paths: state.NewPaths(cfg.DataDir), Role: options.Role, Instance: pki.NewID(), Started: started,
+		Local: &r.local, Server: &r.server,
 	}
 	return r, ctx
 }
@@ -227,9 +220,9 @@ func (r *run) announce(ctx context.Context, m *machine, s *server) error {
 	return nil
 }
 
-// awaitState stands in for a node whose data directory is not there, and touches nothing in that.
+// awaitDisk stands in for a node whose data directory is not there or is full, and touches nothing in that.
 // It returns loop.ErrRestart once a start is worth another try.
-func awaitState(parent context.Context, options *Options) error {
+func awaitDisk(parent context.Context, options *Options, cause error) error {
 	cfg, err := options.Config()
 	if err != nil {
 		return err
@@ -244,17 +237,11 @@ func awaitState(parent context.Context, options *Options) error {
 	r, ctx := newRun(parent, options, cfg, log, time.Now())
 	defer r.tasks.Wait()
 	defer r.env.End(nil)
-	r.env.Board.Set("state", r.socket.Paths.CheckState())
+	r.env.Board.Set(identity.DiskSlot, cause)
 	if err := r.answer(ctx); err != nil {
 		return err
 	}
-	_ = r.env.Until(ctx, "state", func(context.Context) error {
-		// The fix may be to correct data-dir.
-		if fresh, err := options.Config(); err == nil {
-			cfg = fresh
-		}
-		return state.NewPaths(cfg.DataDir).CheckState()
-	})
+	identity.AwaitDisk(ctx, r.env, cfg, options.Config)
 	if parent.Err() != nil || errors.Is(context.Cause(ctx), loop.ErrStop) {
 		return nil
 	}

@@ -88,7 +88,7 @@ func (d *Departure) farewell(ctx context.Context) {
 	defer cancel()
 	for {
 		err := d.client.Farewell(ctx, d.endpoints, d.trust, fate)
-		if !finding.Is(err, finding.QuorumLost, finding.ServerBusy, finding.Unknown) || !latest.Sleep(ctx, 4*loop.PollInterval) {
+		if !finding.Is(err, finding.QuorumLost, finding.ServerBusy, finding.ConnectionLost) || !latest.Sleep(ctx, 4*loop.PollInterval) {
 			return
 		}
 	}

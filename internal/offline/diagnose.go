@@ -96,7 +96,7 @@ func Diagnose(ctx context.Context, cfg *config.Config, wholeCluster bool) (Diagn
 // checkMachine checks the disk and the host. notRunning is nil if the node runs.
 func checkMachine(ctx context.Context, cfg *config.Config, notRunning error) []*finding.Finding {
 	paths := state.NewPaths(cfg.DataDir)
-	identity, err := paths.LoadIdentity()
+	identity, err := plan.LoadIdentity(cfg)
 	findings := finding.All(cmp.Or(paths.CheckState(), err, paths.CheckAuthorities(identity.Membership, nil)))
 	role := roster.Agent
 	if membership := identity.Membership; membership != nil {

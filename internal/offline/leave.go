@@ -75,8 +75,10 @@ func leave(ctx context.Context, p *plan.Plan) error {
 		case err != nil && (!accepted || finding.Is(err, finding.QuorumAtRisk)):
 			return err
 		case !latest.Sleep(ctx, 4*loop.PollInterval):
-			return finding.New(finding.Unknown, "the cluster has agreed to let this server go, but has not taken it out of etcd yet").
-				WithFix("run the command again; nothing here was changed")
+			return errStillInEtcd
 		}
 	}
 }
+
+var errStillInEtcd = finding.New(finding.ServerBusy, "the cluster has agreed to let this server go, but has not taken it out of etcd yet").
+	WithFix("run the command again; nothing here was changed")

@@ -32,15 +32,11 @@ func Preflight(ctx context.Context, cfg *config.Config, role roster.Role) error 
 			return err
 		}
 	}
-	identity, err := paths.LoadIdentity()
+	p, err := plan.Checked(ctx, cfg, role)
 	if err != nil {
 		return err
 	}
-	p, err := plan.New(ctx, cfg, role, identity)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(p.Check(), CheckBuild(ctx, cfg, status), finding.Join(finding.Errors(p.CheckHost(notRunning != nil))))
+	return cmp.Or(p.CheckBackups(), CheckBuild(ctx, cfg, status), finding.Join(finding.Errors(p.CheckHost(notRunning != nil))))
 }
 
 // CheckBuild refuses this build for the node on this machine, whose status is zero if it is stopped.

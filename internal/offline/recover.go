@@ -23,11 +23,11 @@ import (
 // generation. On a cluster that works, superseding is all that is left to do,
 // and the result is then zero.
 func Recover(ctx context.Context, cfg *config.Config, supersedes bool, confirm func(Revived) error) (Revived, error) {
-	if _, err := plan.OfMember(cfg, "recover a cluster"); err != nil && !state.NewPaths(cfg.DataDir).Staged() {
+	if _, err := planOfSurvivor(ctx, cfg); err != nil && !state.NewPaths(cfg.DataDir).Staged() {
 		return Revived{}, err
 	}
 	return revive(ctx, cfg, "recover a cluster", func(r *revival) (Revived, error) {
-		p, err := plan.OfMember(cfg, "recover a cluster")
+		p, err := planOfSurvivor(ctx, cfg)
 		if err != nil {
 			return Revived{}, err
 		}
@@ -77,6 +77,15 @@ func Recover(ctx context.Context, cfg *config.Config, supersedes bool, confirm f
 		}
 		return revived, r.commit(ctx, p, membership)
 	})
+}
+
+// planOfSurvivor does without the node's key, if that alone is damaged. The new generation then gives it another.
+func planOfSurvivor(ctx context.Context, cfg *config.Config) (*plan.Plan, error) {
+	p, err := plan.OfMember(cfg, "recover a cluster")
+	if membership, _ := state.NewPaths(cfg.DataDir).LoadMembership(); membership != nil && membership.Self.Role == roster.Server && finding.Is(err, finding.StateDamaged) {
+		return plan.New(ctx, cfg, roster.Server, state.Identity{Membership: membership})
+	}
+	return p, err
 }
 
 // checkRecovery refuses while the cluster has a quorum, or the working members for one. own is zero if this server is stopped.

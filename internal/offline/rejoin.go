@@ -50,7 +50,9 @@ func Rejoin(ctx context.Context, cfg *config.Config, confirm func() error) (Rejo
 		}
 		return paths.Stage(state.Identity{Key: p.Identity.Key, Membership: membership}, pki.Keyring{})
 	})
-	if err != nil {
+	if finding.Is(err, finding.NameInUse) && old != nil && old.Removed == nil && old.Self.Role != p.Role && old.Self.Name == p.WantedName() {
+		return Rejoined{}, finding.From(err).WithFix("if that is this machine, and it is only to change its role, %s", roster.HowToBecome(p.Role))
+	} else if err != nil {
 		return Rejoined{}, err
 	}
 	rejoined := Rejoined{api.Describe(membership.Self, t.running), membership.Cluster.ID, t.running}

@@ -76,7 +76,7 @@ func shutDownPods(ctx context.Context, paths state.Paths) (err error) {
 		starting, cancel := context.WithTimeout(ctx, stopTimeout)
 		defer cancel()
 		if group.Start(process).Ready(starting) != nil {
-			return finding.New(finding.ComponentFailing, "containerd does not start, so the pods cannot be stopped").WithFix("read %s", paths.InData("logs", "containerd.log"))
+			return finding.New(finding.ComponentFailing, "containerd does not start, so the pods cannot be stopped").WithFix("%s", finding.ReadLog("containerd"))
 		}
 	}
 	return runtime.ShutDownPods(ctx)

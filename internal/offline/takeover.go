@@ -61,7 +61,7 @@ func (t takeover) adopt(ctx context.Context, isNew func(api.Status) bool) error 
 	}
 	ctx, cancel := context.WithTimeout(ctx, stopTimeout+api.Timeout)
 	defer cancel()
-	var last error = finding.New(finding.Unknown, "the node has its new state, but has not connected yet")
+	var last error = finding.New(finding.NodeOffline, "the node has its new state, but has not connected yet").WithFix("its status says what it is waiting for")
 	for latest.Sleep(ctx, loop.PollInterval) {
 		status, err := api.GetStatus.Call(ctx, t.paths, wire.None{})
 		if err == nil && isNew(status) && status.Node.Online {

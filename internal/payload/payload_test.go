@@ -214,3 +214,19 @@ func TestPruneSparesVersionsInUse(t *testing.T) {
 	must(t, shim.Wait())
 	wantLeft(map[string]bool{busy.Dir: false, current.Dir: true})
 }
+
+func TestDamagedProgramIsUnpackedAgain(t *testing.T) {
+	source := build(t, "code", [2]string{"node", "program"}, [2]string{"kubectl", "k"})
+	for damage, needsEveryByte := range map[string]bool{"": false, "pro": false, "\x00\x00\x00\x00\x00\x00\x00": false, "pro\x00ram": true} {
+		root := t.TempDir()
+		programs, err := unpackIn("1", source, root, "node")
+		must(t, err)
+		must(t, os.WriteFile(programs.Path("node"), []byte(damage), 0o755))
+		u := &unpacker{source: source, boot: []byte("1")}
+		mended, err := u.mend(root, needsEveryByte)
+		u.syncing.Wait()
+		if must(t, err); len(mended) != 1 || content(t, programs.Path("node")) != "program" {
+			t.Errorf("%q: mended %v, and it holds %q", damage, mended, content(t, programs.Path("node")))
+		}
+	}
+}

@@ -23,17 +23,27 @@ const rootLock = ".lock"
 // Unpack makes sure that the named programs are whole in root/VERSION. It may run
 // in many processes at once, and never writes to a program that is in place.
 func Unpack(root string, names ...string) (Programs, error) {
+	u, err := ownUnpacker()
+	if err != nil {
+		return Programs{}, err
+	}
+	return u.unpack(root, names)
+}
+
+func ownUnpacker() (*unpacker, error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return Programs{}, finding.New(finding.HostUnsupported, "cannot read /proc: %v", err).WithFix("mount /proc")
+		return nil, finding.New(finding.HostUnsupported, "cannot read /proc: %v", err).WithFix("mount /proc")
 	}
-	return (&unpacker{source: ownFile, boot: boot}).unpack(root, names)
+	return &unpacker{source: ownFile, boot: boot}, nil
 }
 
 type unpacker struct {
-	source  string
-	boot    []byte
-	syncing sync.WaitGroup
+	source string
+	boot   []byte
+	// thorough has every byte of a program compared, and not only its size and its start.
+	thorough bool
+	syncing  sync.WaitGroup
 }
 
 func (u *unpacker) unpack(root string, names []string) (Programs, error) {
@@ -97,8 +107,7 @@ func (u *unpacker) place(s slot, packed archive) error {
 		return err
 	}
 	defer unlock()
-	info, err := os.Stat(s.program())
-	present := err == nil && uint64(info.Size()) == file.UncompressedSize64
+	present := s.holds(file, u.thorough)
 	if _, err := os.Stat(s.mark("synced")); present && err == nil {
 		return nil
 	}

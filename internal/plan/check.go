@@ -14,25 +14,10 @@ import (
 	"muster/internal/state"
 )
 
-// Check compares the settings with one another, with the disk and with the machine's addresses.
+// Check returns what keeps this node from starting, but for the host.
 func (p *Plan) Check() error {
-	if err := p.CheckDisk(p.Identity.Membership); err != nil {
+	if err := cmp.Or(p.CheckDisk(p.Identity.Membership), p.checkAlone()); err != nil {
 		return err
-	}
-	if _, err := p.SharedSecrets(); err != nil {
-		return err
-	}
-	off, on := p.Config.Switches()
-	if i := slices.IndexFunc(on, func(name string) bool { return slices.Contains(off, name) }); i >= 0 {
-		return finding.New(finding.ConfigInvalid, "%s is both enabled and disabled", on[i]).WithFix("remove one of the two")
-	}
-	if err := cmp.Or(p.checkDuties(), p.checkBackups()); err != nil {
-		return err
-	}
-	if group := p.Config.WriteKubeconfigGroup; group != "" {
-		if _, err := GroupID(group); err != nil {
-			return err
-		}
 	}
 	if p.Joined() {
 		return p.checkMembership()
@@ -41,15 +26,48 @@ func (p *Plan) Check() error {
 		return finding.New(finding.StateOtherCluster, "%s holds the data of a cluster that this machine has no record of belonging to", p.Paths.Etcd()).
 			WithFix("put %s back; or, to drop that data, run %s", p.Paths.Membership(), finding.Command("muster", "reset"))
 	}
-	// A node that has joined waits for its node-ip instead, since at boot that may not be up yet.
-	if err := cmp.Or(p.CheckNodeIPs(), roster.CheckName(p.WantedName()), roster.CheckLabels(p.Role, p.Config.NodeLabels, p.Config.NodeTaints)); err != nil {
+	if err := p.checkNewcomer(); err != nil || p.MayFound() {
 		return err
 	}
-	if p.MayFound() {
-		_, _, err := p.Founder()
-		return err
+	if p.NoEtcd && p.CheckToken() != nil {
+		return finding.New(finding.ConfigInvalid, "a server with disable-etcd cannot create a cluster").
+			WithFix("give it a server token, or a shared secret and the address of a server that has etcd; it waits until that one is up")
 	}
 	return p.CheckToken()
+}
+
+// CheckSettings is Check, less what a start would need besides these settings.
+func (p *Plan) CheckSettings() error {
+	if p.Joined() {
+		return p.Check()
+	}
+	return cmp.Or(p.checkAlone(), p.checkNewcomer())
+}
+
+// checkAlone compares the settings with one another.
+func (p *Plan) checkAlone() error {
+	if _, err := p.SharedSecrets(); err != nil {
+		return err
+	}
+	off, on := p.Config.Switches()
+	if i := slices.IndexFunc(on, func(name string) bool { return slices.Contains(off, name) }); i >= 0 {
+		return finding.New(finding.ConfigInvalid, "%s is both enabled and disabled", on[i]).WithFix("remove one of the two")
+	}
+	if group := p.Config.WriteKubeconfigGroup; group != "" {
+		if _, err := GroupID(group); err != nil {
+			return err
+		}
+	}
+	return p.checkDuties()
+}
+
+func (p *Plan) checkNewcomer() error {
+	// A node that has joined waits for its node-ip instead, since at boot that may not be up yet.
+	if err := cmp.Or(p.CheckNodeIPs(), roster.CheckName(p.WantedName()), roster.CheckLabels(p.Role, p.Config.NodeLabels, p.Config.NodeTaints)); err != nil || !p.MayFound() {
+		return err
+	}
+	_, _, err := p.Founder()
+	return err
 }
 
 // CheckToken refuses a join that has no token, or nowhere to take it.
@@ -103,7 +121,7 @@ func (p *Plan) checkMembership() error {
 	membership := p.Identity.Membership
 	if self := membership.Self; self.Role != p.Role {
 		return finding.New(finding.SettingConflict, "%q joined as %s, and was started as %s", self.Name, self.Role.WithArticle(), p.Role.WithArticle()).
-			WithFix("start it as %s; to change its role, enrol it afresh with a token for the other", self.Role.WithArticle())
+			WithFix("start it as %s; to change its role, %s", self.Role.WithArticle(), roster.HowToBecome(p.Role))
 	}
 	return cmp.Or(membership.Cluster.Settings.Conflict(p.GivenSettings()), CheckUpgrade(p.Paths, membership))
 }
@@ -119,18 +137,16 @@ func (p *Plan) checkDuties() error {
 			WithFix("put it back; or have the server leave, and join it afresh")
 	case p.NoEtcd && p.NoAPI:
 		return finding.New(finding.ConfigInvalid, "a server needs etcd, the control plane or both").WithFix("run this machine as an agent")
-	case p.NoEtcd && !p.Joined() && p.CheckToken() != nil:
-		return finding.New(finding.ConfigInvalid, "a server with disable-etcd cannot create a cluster").
-			WithFix("give it a server token, or a shared secret and the address of a server that has etcd; it waits until that one is up")
 	}
 	return nil
 }
 
-// checkBackups refuses only for what this start was given: what the cluster has stored must not keep a server down.
-func (p *Plan) checkBackups() error {
+// CheckBackups is no part of Check: a server starts whatever is wrong with them, and reports it. It goes by what is given
+// here, and not by what the cluster has stored.
+func (p *Plan) CheckBackups() error {
 	given := backup.SettingsIn(p.Config)
-	if p.Role != roster.Server || !given.ConcernS3() {
-		return nil
+	if p.Role != roster.Server || !given.ConcernS3() || len(p.Config.BackupMistakes) > 0 {
+		return finding.Join(p.Config.BackupMistakes)
 	}
 	settings, whole := backup.SettingsInForce(p.Config, backup.ClusterOnDisk(p.Config))
 	return cmp.Or(settings.CheckSwitch(), settings.Check(whole && given.HasSecrets()))

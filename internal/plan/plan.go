@@ -76,7 +76,7 @@ func OfMember(cfg *config.Config, action string) (*Plan, error) {
 	}
 	p := &Plan{Config: cfg, Paths: state.NewPaths(cfg.DataDir)}
 	var err error
-	if p.Identity, err = p.Paths.LoadIdentity(); err != nil {
+	if p.Identity, err = LoadIdentity(cfg); err != nil {
 		return nil, err
 	}
 	if err := p.Paths.CheckState(); err != nil {
@@ -113,7 +113,8 @@ func (p *Plan) recall() {
 		self := p.Identity.Membership.Self
 		p.Local = p.Identity.Membership.Remembered
 		if !cfg.Given("https-listen-port") {
-			p.Port = self.Port
+			// An agent that becomes a server has had none.
+			p.Port = cmp.Or(self.Port, p.Port)
 		}
 		if !cfg.Given("disable-agent") {
 			p.NoPods = self.NoPods

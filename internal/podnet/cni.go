@@ -7,7 +7,10 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/google/renameio/v2"
+
 	"muster/internal/payload"
+	"muster/internal/state"
 )
 
 type object = map[string]any
@@ -41,6 +44,9 @@ func (n Network) conflist(mtu int) object {
 
 func (n Network) leaseDir() string { return n.Paths.InRun("ipam") }
 
+// ForgetLeases frees the addresses of pods that were killed without containerd.
+func ForgetLeases(paths state.Paths) error { return os.RemoveAll(Network{Paths: paths}.leaseDir()) }
+
 // keepLeaseOrder has host-local go on after a reboot where it left off. If it began
 // again, new pods would get addresses that other nodes' policies still trust as the old pods'.
 func (n Network) keepLeaseOrder() error {
@@ -48,8 +54,9 @@ func (n Network) keepLeaseOrder() error {
 	errs := []error{os.MkdirAll(leases, 0o700)}
 	for i := range n.Self.PodCIDRs {
 		name := fmt.Sprint("last_reserved_ip.", i)
-		if err := os.Symlink(filepath.Join(n.policyDir(), name), filepath.Join(leases, name)); !errors.Is(err, fs.ErrExist) {
-			errs = append(errs, err)
+		// A link that is there may lead into a data directory that has since moved.
+		if info, err := os.Lstat(filepath.Join(leases, name)); err != nil || info.Mode()&fs.ModeSymlink != 0 {
+			errs = append(errs, renameio.Symlink(filepath.Join(n.policyDir(), name), filepath.Join(leases, name)))
 		}
 	}
 	return errors.Join(errs...)

@@ -2,12 +2,15 @@ package podnet
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/net/dns/dnsmessage"
 
 	"muster/internal/payload"
 	"muster/internal/supervise"
@@ -30,7 +33,30 @@ func (n Network) DNSProcess() supervise.Process {
 			return err
 		},
 		Ready: n.awaitDNS,
+		Works: n.askDNS,
 	}
+}
+
+// askDNS takes any answer, since CoreDNS rightly fails a cluster name until it has reached the API.
+func (n Network) askDNS(ctx context.Context) error {
+	name, err := dnsmessage.NewName("dns-version." + n.ClusterDomain + ".")
+	if err != nil {
+		return err
+	}
+	query, err := (&dnsmessage.Message{Questions: []dnsmessage.Question{{Name: name, Type: dnsmessage.TypeTXT, Class: dnsmessage.ClassINET}}}).Pack()
+	if err != nil {
+		return err
+	}
+	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(n.hostAddresses()[0], DNSPort))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+	if _, err = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(query))), query...)); err == nil {
+		_, err = conn.Read(make([]byte, 512))
+	}
+	return err
 }
 
 func (n Network) awaitDNS(ctx context.Context) error {

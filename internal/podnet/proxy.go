@@ -11,18 +11,29 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"muster/contract"
 	"muster/internal/payload"
 	"muster/internal/supervise"
 )
 
+const proxyHealthAddress = "127.0.0.1:10256"
+
 // ProxyProcess is kube-proxy, the overlay, NetworkPolicy and the load balancer. Call
 // Apply first. It has no readiness, because nothing should wait for what itself waits for a server.
 func (n Network) ProxyProcess() supervise.Process {
+	pulse := n.Paths.InRun("network.sock")
 	return supervise.Process{
 		Name: "network",
 		Path: n.Programs.Path(payload.Node),
 		Args: n.proxyArgs(canResizeConntrack()),
-		Env:  []string{"PATH=" + filepath.Dir(tool("nft")) + ":/usr/sbin:/usr/bin:/sbin:/bin"},
+		Env:  []string{"PATH=" + filepath.Dir(tool("nft")) + ":/usr/sbin:/usr/bin:/sbin:/bin", contract.PulseVariable + "=" + pulse},
+		Works: func(ctx context.Context) error {
+			if err := supervise.PageIfServed(ctx, "unix", pulse, "/"); err != nil || !n.KubeProxy {
+				return err
+			}
+			// kube-proxy serves this once it has reached the API. It fails when a change to the rules is overdue.
+			return supervise.PageIfServed(ctx, "tcp", proxyHealthAddress, "/livez")
+		},
 		Prepare: func(context.Context) error {
 			return errors.Join(os.MkdirAll(filepath.Dir(n.planFile()), 0o700), n.prepareParts())
 		},
@@ -39,7 +50,7 @@ func (n Network) proxyArgs(resizeConntrack bool) []string {
 		"cluster-cidr":         join(n.ClusterCIDRs, ","),
 		"nodeport-addresses":   "all",
 		"metrics-bind-address": "127.0.0.1:10249",
-		"healthz-bind-address": "127.0.0.1:10256",
+		"healthz-bind-address": proxyHealthAddress,
 	}
 	if !resizeConntrack {
 		flags["conntrack-max-per-core"] = "0"

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/finding"
+	"muster/internal/loop"
 	"muster/internal/wire"
 )
 
@@ -23,6 +24,9 @@ const (
 
 // ErrNoLink is the outcome of a request with nobody to put it to.
 var ErrNoLink = errors.New("no server is in reach")
+
+// Unanswered is the diagnosis of a request that got no reply.
+var Unanswered = finding.New(finding.ConnectionLost, "another node has not answered a request")
 
 // Request is one thing that a node can ask of another.
 type Request[Body, Reply any] string
@@ -41,7 +45,9 @@ func (r Request[Body, Reply]) Offer(router wire.Router, reply func() Reply) {
 func (r Request[Body, Reply]) Ask(ctx context.Context, to wire.Caller, body Body) (reply Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
-	err = to.Call(ctx, string(r), body, &reply)
+	if err = to.Call(ctx, string(r), body, &reply); err != nil && finding.From(err).Code == finding.Unknown {
+		err = loop.SymptomOf(err, Unanswered)
+	}
 	return reply, err
 }
 

@@ -8,6 +8,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/kube"
+	"muster/internal/logbook"
 	"muster/internal/wire"
 )
 
@@ -30,8 +31,9 @@ const (
 
 // What a server asks of a member.
 const (
-	Probe Request[MemberList, doctor.Row] = "probe"
-	Keys  Request[wire.None, KeysReply]   = "keys"
+	Probe Request[MemberList, doctor.Row]        = "probe"
+	Keys  Request[wire.None, KeysReply]          = "keys"
+	Log   Request[logbook.Cursor, logbook.Piece] = "log"
 )
 
 // MostFindings bounds what one member reports.

@@ -181,7 +181,7 @@ func (s *Seat) claimVote(ctx context.Context, etcd Child) error {
 	for s.Record.Get().Joining && etcd.Status().Get().Ready {
 		reply, err := protocol.Promote.AskAny(ctx, s.Others(), wire.None{})
 		if err != nil {
-			return loop.Symptom(err)
+			return loop.SymptomOf(err, protocol.Unanswered)
 		}
 		if !reply.Wait {
 			s.Env.Board.Set("etcd's data", nil)

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -91,7 +92,7 @@ func (s *Steward) step(parent context.Context) error {
 	if next.Action == datastore.Nothing {
 		s.reviewed, s.lastReviewed = members, time.Now()
 	}
-	return loop.Symptom(s.take(parent, next, members))
+	return loop.SymptomOf(s.take(parent, next, members), roster.Unavailable)
 }
 
 func (s *Steward) takeAttendance(members *roster.State) {
@@ -134,7 +135,10 @@ func (s *Steward) take(ctx context.Context, step datastore.Step, members *roster
 		return recordVote(ctx, s.Roster, step.MemberID, step.Seat.EtcdID != 0 && !step.Seat.Learner)
 	case datastore.Bury:
 		return s.Roster.Change(ctx, func(members *roster.State) error {
-			members.Bury(step.MemberID, step.Reason, clock.Now())
+			// A removal may have overtaken a demotion.
+			if member := members.Members[step.MemberID]; member != nil {
+				members.Bury(member.ID, cmp.Or(member.Leaving, step.Reason), clock.Now())
+			}
 			return nil
 		})
 	case datastore.Stay:

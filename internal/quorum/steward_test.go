@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"muster/internal/finding"
+	"muster/internal/loop"
 	"muster/internal/loop/looptest"
 	"muster/internal/roster"
 	"muster/internal/testkit"
@@ -72,8 +73,10 @@ func TestEtcdIsPausedOnlyInAWholeCluster(t *testing.T) {
 		testkit.Equal(t, r.etcd.done(), []string{"hand over to b", "defragment"})
 
 		r.etcd.edit(func() { r.etcd.status.Full = true })
-		looptest.Pass(2 * upkeepInterval)
+		looptest.Pass(loop.HealthInterval)
 		testkit.Equal(t, r.etcd.done(), []string{"make room"})
+		testkit.Equal(t, looptest.Codes(r.env), []finding.Code{finding.DatastoreFull})
+		looptest.Pass(loop.HealthInterval)
 		testkit.Equal(t, looptest.Codes(r.env), nil)
 	})
 }

@@ -10,9 +10,13 @@ import (
 	"muster/internal/finding"
 	"muster/internal/loop"
 	"muster/internal/plan"
+	"muster/internal/roster"
 )
 
-const upkeepInterval = 30 * time.Second
+const (
+	upkeepInterval = 30 * time.Second
+	longestPause   = 5 * time.Minute
+)
 
 var errNotWhole = errors.New("a voter's etcd does not work")
 
@@ -25,7 +29,8 @@ type Upkeep struct {
 	// StepDown passes the lead on, if this server has it.
 	StepDown func(context.Context) error
 
-	syncs datastore.Syncs
+	syncs    datastore.Syncs
+	madeRoom time.Time
 	// wasFragmented is the verdict of the last step.
 	wasFragmented bool
 }
@@ -33,8 +38,33 @@ type Upkeep struct {
 // Run returns when ctx ends, and at once on a server without etcd.
 func (u *Upkeep) Run(ctx context.Context) {
 	if !u.Node.Self.NoEtcd {
-		u.Env.Keep(ctx, loop.New("etcd's upkeep", upkeepInterval, u.step))
+		u.Env.Keep(ctx, loop.New("etcd's upkeep", upkeepInterval, u.step), loop.New("etcd's size", loop.HealthInterval, u.checkSize))
 	}
+}
+
+// checkSize reports a full database for as long as the alarm stands, and makes room.
+func (u *Upkeep) checkSize(ctx context.Context) error {
+	const slot = "etcd's alarm"
+	quick, cancel := context.WithTimeout(ctx, etcdTimeout)
+	defer cancel()
+	status, err := u.Client.Status(quick)
+	if err != nil {
+		return nil
+	}
+	if !status.Full {
+		u.Env.Board.Set(slot, nil)
+		return nil
+	}
+	u.Env.Board.Set(slot, finding.New(finding.DatastoreFull, "etcd's database is full, and takes no writes").
+		With("size", "%d MiB, of which %d in use", status.Size>>20, status.InUse>>20))
+	// If live data fills it the alarm is soon back, and each try pauses etcd.
+	if time.Since(u.madeRoom) < upkeepInterval {
+		return nil
+	}
+	ctx, cancel = context.WithTimeout(ctx, longestPause)
+	defer cancel()
+	err, u.madeRoom = u.Client.MakeRoom(ctx, status), time.Now()
+	return loop.SymptomOf(err, roster.Unavailable)
 }
 
 func (u *Upkeep) step(ctx context.Context) error {
@@ -45,18 +75,11 @@ func (u *Upkeep) step(ctx context.Context) error {
 		u.syncs = syncs
 	}
 	status, err := u.Client.Status(quick)
-	if err != nil {
+	if err != nil || status.Full {
 		return nil
 	}
-	const longestPause = 5 * time.Minute
 	ctx, cancel = context.WithTimeout(ctx, longestPause)
 	defer cancel()
-	if status.Full {
-		u.Env.Board.Set("etcd's size", finding.New(finding.DatastoreFull, "etcd's database is full, and takes no writes").
-			With("size", "%d MiB, of which %d in use", status.Size>>20, status.InUse>>20))
-		return u.Client.MakeRoom(ctx, status)
-	}
-	u.Env.Board.Set("etcd's size", nil)
 	// At first sight a compaction may still be freeing space, which the pause would then not win back.
 	settled := u.wasFragmented && status.Fragmented()
 	u.wasFragmented = status.Fragmented()
@@ -75,5 +98,5 @@ func (u *Upkeep) step(ctx context.Context) error {
 	if errors.Is(err, errNotWhole) {
 		return nil
 	}
-	return err
+	return loop.SymptomOf(err, roster.Unavailable)
 }

@@ -68,7 +68,7 @@ func (v *Votes) judgeOwn(process supervise.Status) error {
 		return nil
 	}
 	return finding.New(finding.ComponentFailing, "etcd runs, but does not answer or does not keep up with the other servers").
-		WithFix("read %s, and check this server's disk and its paths to the others", v.Node.Paths.InData("logs", "etcd.log"))
+		WithFix("%s, and check this server's disk and its paths to the others", finding.ReadLog("etcd"))
 }
 
 // Count goes by the last examination.
@@ -151,7 +151,7 @@ func (v *Votes) check(context.Context) error {
 	}
 	if votes.Lost() && votes.Voters == 1 && !v.Node.Self.NoEtcd {
 		return votes.Explain(finding.New(finding.QuorumLost, "etcd does not work on the cluster's only voter, so the API is down")).
-			WithFix("read %s, and check this server's disk", v.Node.Paths.InData("logs", "etcd.log"))
+			WithFix("%s, and check this server's disk", finding.ReadLog("etcd"))
 	}
 	// With a path cut, a server can lack a majority of its own and still follow a leader that has one.
 	if votes.Lost() && v.Lead.Get().Leader == "" {

@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/goccy/go-yaml/ast"
 
@@ -215,7 +216,11 @@ func (r *reader) rewrite(rule field) contract.Rewrite {
 	for _, reference := range groupReference.FindAllStringSubmatch(rewrite.Replacement, -1) {
 		group := cmp.Or(reference[1], reference[2])
 		if n, err := strconv.Atoi(group); len(r.problems) == before && (err != nil || n > pattern.NumSubexp()) && pattern.SubexpIndex(group) < 0 {
-			r.refuse(rule, "write ${1} where a letter, a digit or _ follows the group's number", "the replacement uses a group that the pattern lacks")
+			fix := "put the part of the pattern that it stands for in parentheses, as in '^library/(.*)': 'hub/$1'; groups count from 1"
+			if err != nil && reference[0][1] != '{' && unicode.IsDigit(rune(group[0])) && pattern.NumSubexp() > 0 {
+				fix = "write ${1} where a letter, a digit or _ follows the group's number"
+			}
+			r.refuse(rule, fix, "the replacement uses a group that the pattern lacks")
 		}
 	}
 	return rewrite

@@ -133,6 +133,7 @@ func TestMistakeNamesItsLineAndNoSecret(t *testing.T) {
 		{mirror + "rewrite: {a: b}", 3, "there is none"},
 		{mirror + "endpoint: b.test\n    rewrite: {'(a': b}", 4, "not a regular expression"},
 		{mirror + "endpoint: b.test\n    rewrite: {'(a)': '$1_b'}", 4, "${1}"},
+		{mirror + "endpoint: b.test\n    rewrite: {'^a/.*': 'b/$1'}", 4, "in parentheses"},
 		{mirror + "endpoint: b.test\n    rewrite:\n      a: b\n      a: c", 6, "repeated"},
 		{"configs:\n  a.test:\n    password: secretword", 3, "belongs under auth"},
 		{"configs:\n  '*':\n    auth: {username: me, password: secretword}", 3, "any registry"},

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"slices"
 	"time"
 
 	"muster/internal/clock"
@@ -22,6 +23,22 @@ type Backups struct {
 	Taken time.Time `json:"taken,omitzero"`
 	// Failure is why the owed backup has not been stored.
 	Failure *finding.Finding `json:"failure,omitempty"`
+	// FailingSince is when the first of the failures in a row was.
+	FailingSince time.Time `json:"failingSince,omitzero"`
+}
+
+// backupPatience lets S3 have an outage.
+const backupPatience = time.Hour
+
+// Escalate turns the warning about the schedule into an error, once it has stood for long.
+func (b Backups) Escalate(findings []*finding.Finding, now time.Time) []*finding.Finding {
+	findings = slices.Clone(findings)
+	for i, f := range findings {
+		if b.Failure != nil && f.Same(b.Failure) && !b.FailingSince.IsZero() && now.Sub(b.FailingSince) >= backupPatience {
+			findings[i] = f.AsError().With("since", "%s", clock.Stamp(b.FailingSince))
+		}
+	}
+	return findings
 }
 
 // Claimed returns the record once a slot that has come is claimed. However many

@@ -30,9 +30,10 @@ func (s *Store) overdue(began time.Time) error {
 	return unavailable(fmt.Errorf("no answer in %v", waited))
 }
 
-func unavailable(err error) error {
-	return finding.New(finding.QuorumLost, "the server cannot reach its roster in etcd").With("error", "%v", err)
-}
+// Unavailable is the diagnosis of any request that etcd fails.
+var Unavailable = finding.New(finding.QuorumLost, "the server cannot reach its roster in etcd")
+
+func unavailable(err error) error { return Unavailable.With("error", "%v", err) }
 
 // Delayed reports whether a transaction has failed for want of an answer, and so has decided nothing.
 func Delayed(err error) bool { return finding.Is(err, finding.QuorumLost, finding.ServerBusy) }

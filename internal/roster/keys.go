@@ -192,18 +192,28 @@ func (s *State) Farewell(id string, fate KeysFate) {
 		return
 	}
 	s.Edit(id, func(m *Member) {
-		removal := *m.Removal
-		removal.Keys, m.Removal = fate, &removal
+		told := *m.departure()
+		if told.Keys = fate; m.Demotion != nil {
+			m.Demotion = &told
+		} else {
+			m.Removal = &told
+		}
 	})
 	if fate != KeysWiped {
 		s.exposeKeys(member.Name)
 	}
 }
 
-// OwesFarewell reports whether the member is a server that has left, and has yet to say what became of its keys.
-func (m *Member) OwesFarewell() bool {
-	return m.Phase == Removed && m.Role == Server && m.Removal.Reason == Left && m.Removal.Keys == ""
+// departure is how the member has ceased to be a server of its own accord, or nil.
+func (m *Member) departure() *Removal {
+	if m.Demotion == nil && m.Phase == Removed && m.Role == Server && m.Removal.Reason == Left {
+		return m.Removal
+	}
+	return m.Demotion
 }
+
+// OwesFarewell reports whether the member has done that, and has yet to say what became of its keys.
+func (m *Member) OwesFarewell() bool { return m.departure() != nil && m.departure().Keys == "" }
 
 // EndServerTokens revokes every token, and the shared secret, by which a machine could still join as a server.
 func (s *State) EndServerTokens(now time.Time) {

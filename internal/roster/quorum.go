@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"fmt"
 	"strings"
 
 	"muster/internal/finding"
@@ -53,7 +54,11 @@ func (q Quorum) Warning() *finding.Finding {
 	if q.Voters < 2 || q.Tolerance() > 0 {
 		return nil
 	}
-	warning := q.Explain(finding.New(finding.QuorumAtRisk, "the cluster stops if one more server fails")).AsWarning()
+	summary := "the cluster stops if one more server fails"
+	if q.Lost() {
+		summary = "this server counts too few others for a majority, so the cluster may have stopped"
+	}
+	warning := q.Explain(finding.New(finding.QuorumAtRisk, "%s", summary)).AsWarning()
 	if len(q.Missing) == 0 {
 		return warning.WithFix("add a third server: two are less safe than one, since the cluster needs both")
 	}
@@ -72,13 +77,7 @@ func (s *State) CheckRemoval(member *Member, presence Presence) error {
 	if member.Role != Server {
 		return nil
 	}
-	var staying []Peer
-	for _, server := range s.Servers() {
-		if server.ID != member.ID && server.Leaving == "" {
-			staying = append(staying, server.Peer)
-		}
-	}
-	after := Count(staying, presence.Works)
+	after := s.quorumWithout(member, presence)
 	if after.Voters == 0 {
 		return OnlyServer(member.Name)
 	}
@@ -87,6 +86,35 @@ func (s *State) CheckRemoval(member *Member, presence Presence) error {
 			WithFix("bring the missing servers back, or remove them first")
 	}
 	return nil
+}
+
+func (s *State) quorumWithout(member *Member, presence Presence) Quorum {
+	var staying []Peer
+	for _, server := range s.Servers() {
+		if server.ID != member.ID && server.Leaving == "" {
+			staying = append(staying, server.Peer)
+		}
+	}
+	return Count(staying, presence.Works)
+}
+
+// WeighRemoval says, for a person, what would follow from removing the member. It fails as CheckRemoval does.
+func (s *State) WeighRemoval(member *Member, presence Presence) ([]string, error) {
+	if err := s.CheckRemoval(member, presence); err != nil {
+		return nil, err
+	}
+	consequences := []string{fmt.Sprintf("This removes %s: its credentials end at once, and its Node and pods are deleted without being drained.", member.Name)}
+	if member.Role != Server {
+		return consequences, nil
+	}
+	after := s.quorumWithout(member, presence)
+	margin := fmt.Sprint(after.Tolerance(), " more may fail")
+	if after.Tolerance() == 0 {
+		margin = "the cluster stops if one more fails"
+	}
+	return append(consequences,
+		fmt.Sprintf("Servers with a vote afterwards: %d, of which %d work, so %s.", after.Voters, after.Running(), margin),
+		"Its disk keeps the cluster's keys, which must then be rotated. Having that machine leave by itself avoids this."), nil
 }
 
 // Peers returns the active members' public records, by name.

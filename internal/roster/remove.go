@@ -28,7 +28,13 @@ func (m *Member) RemovedFinding() *finding.Finding {
 // quorum that its removal from etcd needs. Bury finishes that.
 func (s *State) Remove(id, reason string, now time.Time, presence Presence) error {
 	member := s.Members[id]
-	if member == nil || member.Phase != Active || member.Leaving != "" {
+	if member == nil || member.Phase != Active {
+		return nil
+	}
+	if member.Leaving != "" {
+		if member.Leaving == Demoted {
+			s.Edit(id, func(m *Member) { m.Leaving = reason })
+		}
 		return nil
 	}
 	if err := s.CheckRemoval(member, presence); err != nil {
@@ -45,9 +51,17 @@ func (s *State) Remove(id, reason string, now time.Time, presence Presence) erro
 // Left is the reason of a member that asked to go, and wipes itself afterwards.
 const Left = "it left the cluster"
 
-// Bury turns an active member into a tombstone, with no check.
+// Bury turns an active member into a tombstone, or one that is Demoted into an agent, with no check.
 func (s *State) Bury(id, reason string, now time.Time) {
-	if member := s.Members[id]; member != nil && member.Phase == Active && member.Role == Server && reason != Left {
+	member := s.Members[id]
+	if member == nil || member.Phase != Active {
+		return
+	}
+	if reason == Demoted {
+		s.finishDemotion(id, now)
+		return
+	}
+	if member.Role == Server && reason != Left {
 		s.exposeKeys(member.Name)
 	}
 	s.entomb(id, reason, now)
@@ -104,8 +118,8 @@ func (s *State) Sweep(now time.Time) {
 			delete(s.Members, member.ID)
 		}
 	}
-	for _, member := range s.In(Removed) {
-		if member.OwesFarewell() && now.Sub(member.Removal.At).Abs() >= wipePatience {
+	for _, member := range s.Members {
+		if member.OwesFarewell() && now.Sub(member.departure().At).Abs() >= wipePatience {
 			s.Farewell(member.ID, KeysKept)
 		}
 	}

@@ -132,8 +132,11 @@ type Member struct {
 	// Leaving is the reason for which a server is to be removed, once it has left etcd.
 	Leaving string   `json:"leaving,omitempty"`
 	Removal *Removal `json:"removal,omitempty"`
-	// Displaced is set on a server whose vote a restore or a recovery took, until it has one again.
+	// Displaced is set on a server that was an agent, or whose vote a restore or a recovery took, until it has one.
 	Displaced bool `json:"displaced,omitempty"`
+	// Demotion is set on an agent that was a server, and Relabel until the Node shows a change of role.
+	Demotion *Removal `json:"demotion,omitempty"`
+	Relabel  bool     `json:"relabel,omitempty"`
 }
 
 // Removal is what a tombstone remembers.

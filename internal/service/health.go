@@ -33,17 +33,40 @@ func ownFindings(status api.Status) []*finding.Finding {
 	})
 }
 
-func awaitHealth(ctx context.Context, p plan, patience time.Duration, progress func(string)) (api.Status, error) {
+// Restart has the running node begin another run, and waits until that is healthy.
+func Restart(ctx context.Context, progress func(string)) error {
+	paths := state.NewPaths(state.DefaultDataDir)
+	before, err := api.GetStatus.Call(ctx, paths, wire.None{})
+	if err == nil {
+		_, err = api.Restart.Call(ctx, paths, wire.None{})
+	}
+	if err != nil {
+		return err
+	}
+	// A run that is stopping has no socket. Each child may use up its grace.
+	const longestGap = 2 * time.Minute
+	asked := time.Now()
+	_, err = awaitHealth(ctx, before.Instance, func(context.Context) error {
+		if time.Since(asked) > longestGap {
+			return finding.New(finding.NotRunning, "Muster has stopped, and has not started again").WithFix("%s gives the reason", finding.Command("muster", "doctor"))
+		}
+		return nil
+	}, DefaultPatience, progress)
+	return err
+}
+
+// awaitHealth takes no notice of the run whose instance is former. ended says why the node is not running, if it has ended.
+func awaitHealth(ctx context.Context, former string, ended func(context.Context) error, patience time.Duration, progress func(string)) (api.Status, error) {
 	began, said := time.Now(), map[finding.Code]bool{}
 	unrefused := began
 	for {
-		status, notRunning := api.GetStatus.Call(ctx, state.NewPaths(p.config.DataDir), wire.None{})
-		if notRunning == nil && Healthy(status) {
+		status, notRunning := api.GetStatus.Call(ctx, state.NewPaths(state.DefaultDataDir), wire.None{})
+		if notRunning == nil && status.Instance != former && Healthy(status) {
 			return status, nil
 		}
 		if notRunning != nil {
-			if ended := p.manager.ended(ctx); ended != nil {
-				return status, ended
+			if err := ended(ctx); err != nil {
+				return status, err
 			}
 		}
 		reasons := finding.Errors(ownFindings(status))

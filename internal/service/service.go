@@ -179,7 +179,7 @@ func (in Installation) bringUp(ctx context.Context, p plan, restart bool, progre
 	if err := p.manager.start(ctx, p.binary, in.Role, restart); err != nil {
 		return api.Status{}, err
 	}
-	return awaitHealth(ctx, p, in.Patience, progress)
+	return awaitHealth(ctx, "", p.manager.ended, in.Patience, progress)
 }
 
 func (in Installation) rollBack(ctx context.Context, p plan, cause error, progress func(string)) error {

@@ -39,7 +39,7 @@ func TestCreateStampsTheFormatAndClosesTheRunDirectory(t *testing.T) {
 
 func TestFormat(t *testing.T) {
 	paths := newPaths(t)
-	for text, want := range map[string]finding.Code{"1\n": "", "1000\n": finding.VersionSkew, "": finding.StateDamaged, "one": finding.StateDamaged} {
+	for text, want := range map[string]finding.Code{"1\n": "", "1000\n": finding.VersionSkew, "": "", "\x00\x00": "", "one": finding.StateDamaged} {
 		put(t, paths.InData("format"), text)
 		testkit.Code(t, testkit.Err(paths.LoadIdentity()), want)
 	}

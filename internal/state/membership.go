@@ -82,6 +82,9 @@ type Given struct {
 	Withdrawn []string `json:"withdrawn,omitempty"`
 }
 
+// All returns the texts of a setting, wherever they came from.
+func (g Given) All(key string) []string { return slices.Concat(g.Typed[key], g.Written[key]) }
+
 // Inheriting returns g with more arguments, which are remembered as if they had been typed.
 func (g Given) Inheriting(arguments map[string][]string) Given {
 	typed := map[string][]string{}
@@ -142,10 +145,7 @@ func (p Paths) LoadIdentity() (Identity, error) {
 		return Identity{}, err
 	}
 	identity := Identity{Membership: membership}
-	keyPEM, err := os.ReadFile(p.Key())
-	if err == nil {
-		identity.Key, err = pki.ParseKey(keyPEM)
-	}
+	identity.Key, err = readOrSpare(p, p.Key(), pki.ParseKey)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && membership == nil:
 	case err != nil:
@@ -158,16 +158,15 @@ func (p Paths) LoadIdentity() (Identity, error) {
 
 // LoadMembership returns nil if the node has not joined.
 func (p Paths) LoadMembership() (*Membership, error) {
-	data, err := os.ReadFile(p.Membership())
+	membership, err := readOrSpare(p, p.Membership(), func(data []byte) (*Membership, error) {
+		membership := &Membership{}
+		if err := json.Unmarshal(data, membership); err != nil {
+			return nil, err
+		}
+		return membership, membership.Check()
+	})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	}
-	membership := &Membership{}
-	if err == nil {
-		err = json.Unmarshal(data, membership)
-	}
-	if err == nil {
-		err = membership.Check()
 	}
 	if err != nil {
 		return nil, Damaged(p.Membership(), err)
@@ -187,7 +186,14 @@ func (p Paths) SaveMembership(membership *Membership) error {
 		understood, _ := json.Marshal(before)
 		changed = roster.WithUnknown(changed, stored, understood)
 	}
-	return WriteJSON(p.Membership(), json.RawMessage(changed))
+	if err := WriteJSON(p.Membership(), json.RawMessage(changed)); err != nil {
+		return err
+	}
+	if WriteJSON(p.spares().Membership(), json.RawMessage(changed)) != nil {
+		// The change has taken effect, and a copy that lacks it is worse than none.
+		_ = os.Remove(p.spares().Membership())
+	}
+	return nil
 }
 
 // Check refuses a membership that lacks what a node cannot run without.

@@ -1,6 +1,7 @@
 package state_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -77,4 +78,17 @@ func TestPeersAreACacheOfOneCluster(t *testing.T) {
 	testkit.Equal(t, paths.LoadPeers("theirs"), nil)
 	put(t, paths.Peers(), "{")
 	testkit.Equal(t, paths.LoadPeers("ours"), nil)
+}
+
+func TestSecondCopyStandsInForADamagedFile(t *testing.T) {
+	own := newServer()
+	for _, file := range []string{"node.key", "membership.json"} {
+		paths := own.installed(t)
+		testkit.OK(t, errors.Join(paths.SaveKey(own.Identity), paths.SaveMembership(own.Membership)))
+		whole := contents(paths.Data)
+		put(t, paths.InData(file), "\x00\x00\x00")
+		identity := testkit.Must(paths.LoadIdentity())
+		testkit.OK(t, errors.Join(paths.SaveKey(identity), paths.SaveMembership(identity.Membership)))
+		testkit.Equal(t, contents(paths.Data), whole)
+	}
 }

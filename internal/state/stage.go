@@ -23,7 +23,7 @@ const (
 
 // identityFiles are the ones that tie the data directory to a cluster.
 func (p Paths) identityFiles() []string {
-	return []string{p.Membership(), p.Key(), p.Peers(), p.PKI(), p.Certs(), p.Etcd()}
+	return []string{p.spares().Data, p.Membership(), p.Key(), p.Peers(), p.PKI(), p.Certs(), p.Etcd()}
 }
 
 // Owned lists the entries of the data directory that Muster itself makes, in an

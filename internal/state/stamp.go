@@ -32,6 +32,10 @@ func (p Paths) CheckFormat() error {
 	if err != nil {
 		return err
 	}
+	if strings.Trim(string(text), "\x00") == "" {
+		// A crash leaves a file so. It is as good as absent, and the next start writes it again.
+		return nil
+	}
 	format, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	if err != nil {
 		return Damaged(p.FormatFile(), errors.New("not a number")).WithFix("restore the file: it holds the number of the directory's format, at most %d", Format)
@@ -53,9 +57,10 @@ func (p Paths) Stamped() bool {
 	return membership != nil || p.holdsAuthority()
 }
 
-func (p Paths) holdsAuthority() bool { return p.authoritysCluster() != pki.UnknownCluster }
+func (p Paths) holdsAuthority() bool { return p.AuthoritysCluster() != pki.UnknownCluster }
 
-func (p Paths) authoritysCluster() string {
+// AuthoritysCluster is the ID of the cluster whose first authority is in the PKI folder, or pki.UnknownCluster.
+func (p Paths) AuthoritysCluster() string {
 	data, _ := os.ReadFile(filepath.Join(p.PKI(), pki.ServerCA.CertificateFile()))
 	certificate, err := pki.ParseCertificate(data)
 	if err != nil {

@@ -65,7 +65,7 @@ func (p Paths) setAsideData() []string {
 func (p Paths) HoldsKeys(clusterID string) bool {
 	return slices.ContainsFunc(append(p.setAside(), p.Data), func(dir string) bool {
 		there := Paths{Data: dir}
-		return Exists(there.PKI()) && !IsEmpty(there.PKI()) && (clusterID == "" || there.authoritysCluster() == clusterID || !there.holdsAuthority())
+		return Exists(there.PKI()) && !IsEmpty(there.PKI()) && (clusterID == "" || there.AuthoritysCluster() == clusterID || !there.holdsAuthority())
 	})
 }
 

@@ -20,6 +20,8 @@ type Group struct {
 	Echo bool
 	// Reached, if set, hears that a child has been started, and that it is ready.
 	Reached func(step string)
+	// Mend, if set, repairs the programs of a child that has failed twice in a row.
+	Mend func() error
 
 	mu       sync.Mutex
 	children []*Child
@@ -64,6 +66,15 @@ func (g *Group) Ready(ctx context.Context) error {
 	return nil
 }
 
+// Named returns nil if there is no such child.
+func (g *Group) Named(name string) *Child {
+	children := g.snapshot()
+	if i := slices.IndexFunc(children, func(child *Child) bool { return child.process.Name == name }); i >= 0 {
+		return children[i]
+	}
+	return nil
+}
+
 func (g *Group) snapshot() []*Child {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -76,6 +87,8 @@ type Status struct {
 	PID      int    `json:"pid"`
 	Ready    bool   `json:"ready"`
 	Restarts int    `json:"restarts"`
+	// Hung is set, and Ready is not, while the process exists and does not work.
+	Hung bool `json:"hung,omitempty"`
 }
 
 // Child is one supervised process.

@@ -115,7 +115,7 @@ func TestCrashLoopIsAFindingWithTheLastWords(t *testing.T) {
 			b.Start(b.process("etcd", "crash", c.output))
 			f := testkit.Receive(t, b.appeared)
 			testkit.Code(t, f, finding.ComponentFailing)
-			testkit.Contains(t, f.Text(), "exit status 3", " "+c.lastWords+"\n", filepath.Join(b.LogDir, "etcd.log"))
+			testkit.Contains(t, f.Text(), "exit status 3", " "+c.lastWords+"\n", "`muster logs etcd`")
 			b.Stop()
 			testkit.Equal(t, len(b.Board.Current()), 0)
 		})

@@ -89,6 +89,4 @@ func (o *output) LastLine() string {
 	return string(o.last)
 }
 
-func (o *output) Path() string { return o.file.Filename }
-
 func (o *output) Close() { _ = o.file.Close() }

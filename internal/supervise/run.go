@@ -10,6 +10,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -24,6 +26,7 @@ const (
 	steadyAfter = 10 * time.Second
 	// Single exits are ordinary; this many in a row are a finding.
 	failuresToReport = 3
+	failuresToMend   = 2
 	slowStart        = time.Minute
 	stopGrace        = 10 * time.Second
 	probeInterval    = 25 * time.Millisecond
@@ -62,7 +65,9 @@ func (c *Child) keepRunning(ctx context.Context) {
 		if steady {
 			failures = 0
 		}
-		failures++
+		if failures++; failures == failuresToMend && c.group.Mend != nil {
+			err = cmp.Or(c.group.Mend(), err)
+		}
 		if f, known := errors.AsType[*finding.Finding](err); known {
 			c.report(f)
 		} else if failures >= failuresToReport {
@@ -89,7 +94,7 @@ func (c *Child) failing(how string, cause error, output *output) error {
 	if refusal := output.Refusal(); refusal != "" {
 		return f.With("last words", "%s", refusal).WithFix("correct or remove that argument where %s says that it is set, and restart Muster", finding.Command("muster", "config", "show"))
 	}
-	return f.With("last words", "%s", output.LastLine()).WithFix("read %s", output.Path())
+	return f.With("last words", "%s", output.LastLine()).WithFix("%s", finding.ReadLog(c.process.Name))
 }
 
 // Fails reports whether one of the findings says that the child of that name does.
@@ -127,16 +132,24 @@ func (c *Child) runOnce(ctx context.Context, output *output) (steady bool, err e
 	c.reached("starts")
 
 	running, exited := context.WithCancel(ctx)
-	becameSteady := make(chan bool)
-	go func() { becameSteady <- c.watch(running, output) }()
+	var watching sync.WaitGroup
+	var ready atomic.Bool
+	var hang error
+	watching.Go(func() { steady = c.watch(running, output, &ready) })
+	watching.Go(func() {
+		if hang = c.guard(running, &ready, func() activity { return activityOf(cmd.Process.Pid) }); hang != nil {
+			_ = cmd.Process.Kill()
+		}
+	})
 	err = cmp.Or(cmd.Wait(), errors.New("exit status 0"))
 	exited()
 	output.EndLine()
-	return <-becameSteady, err
+	watching.Wait()
+	return steady, cmp.Or(hang, err)
 }
 
 // watch follows a running process to readiness, and then until it is steady.
-func (c *Child) watch(ctx context.Context, output *output) bool {
+func (c *Child) watch(ctx context.Context, output *output, ready *atomic.Bool) bool {
 	started := time.Now()
 	for c.process.Ready != nil {
 		attempt, cancel := context.WithTimeout(ctx, slowStart)
@@ -154,7 +167,8 @@ func (c *Child) watch(ctx context.Context, output *output) bool {
 			return false
 		}
 	}
-	c.State.Update(func(s Status) Status { s.Ready = true; return s })
+	ready.Store(true)
+	c.State.Update(func(s Status) Status { s.Ready = !s.Hung; return s })
 	c.group.Log.Debug("ready", "component", c.process.Name)
 	if c.process.Ready != nil {
 		c.reached("answers")

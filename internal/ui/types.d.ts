@@ -25,13 +25,15 @@ interface Member {
   muster: string;
   kubernetes: string;
   lastSeen?: string;
+  trouble?: Finding;
+  replaceable?: boolean;
   vitals?: { ready: boolean; certificateEnd?: string; cores: number; cpu: number; memory: number; memoryUsed: number };
 }
 
 interface Status {
   ready: boolean;
   node: Member;
-  cluster: { id: string; members: number; servers: number; serversInReach: number; failuresTolerated?: number; quorum?: boolean };
+  cluster: { id: string; members: number; servers: number; serversInReach: number; failuresTolerated?: number; quorum?: boolean; votesLacking?: boolean };
   findings: Finding[] | null;
 }
 
@@ -80,12 +82,13 @@ interface Backups {
 }
 
 interface Reads {
-  about: { via: string; removal: string; replacement: string };
+  about: { via: string; replacement: string };
   status: Status;
   members: { members: Member[] };
   "probe-cluster": Matrix;
   history: { events: HistoryEvent[] };
   arrival: Arrival;
+  "node-removal": { consequences: string[] };
   "token-list": { tokens: Token[] };
   "backup-list": Backups;
 }
@@ -108,6 +111,14 @@ interface Live<T> {
   /** When the last question was sent, and whether it is still open. */
   asked: number;
   waiting: boolean;
+}
+
+/** What came of something that was asked for. */
+interface Outcome {
+  title: string;
+  running: boolean;
+  said: string;
+  findings: Finding[];
 }
 
 type Child = Node | string | false | undefined | Child[];

@@ -53,7 +53,7 @@ func New(call api.Caller, via string) *Dashboard {
 	d.routes.Handle("POST "+d.home+"api/{operation}", call)
 	d.routes.HandleFunc("GET "+d.home+"api/about", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(map[string]string{"via": via, "removal": api.RemovalConsequence, "replacement": api.ReplacementConsequence})
+		_ = json.NewEncoder(w).Encode(map[string]string{"via": via, "replacement": api.ReplacementConsequence})
 	})
 	return d
 }

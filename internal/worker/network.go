@@ -38,6 +38,10 @@ func (w *Worker) startNetwork(ctx context.Context, network podnet.Network) (stri
 	}, w.View)
 	if network.Backend == podnet.OtherCNI {
 		w.keep(ctx, "CNI", dnsReportInterval, func(context.Context) error { return podnet.AwaitedCNI() })
+	} else {
+		w.keep(ctx, "routing rules", loop.CheckInterval, func(context.Context) error {
+			return podnet.Diverted(network.Self.PodCIDRs, network.ClusterCIDRs).OrNil()
+		})
 	}
 	if !network.NoDNS {
 		w.keep(ctx, "node names", networkInterval, func(context.Context) error {

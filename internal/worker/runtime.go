@@ -19,25 +19,28 @@ import (
 	"muster/internal/supervise"
 )
 
-// startRuntime returns once pods can be started, and fails only if the run ends first.
-func (w *Worker) startRuntime(ctx context.Context, programs payload.Programs) (runtime containers.Runtime, err error) {
-	runtime = containers.Runtime{
-		Paths: w.Node.Paths, Programs: programs, Snapshotter: w.Node.Local.Snapshotter, PauseImage: w.Node.Config.PauseImage, ProxyEnv: containers.ProxyVariables(os.Environ()),
+func (w *Worker) runtime(programs payload.Programs) containers.Runtime {
+	return containers.Runtime{
+		Paths: w.Node.Paths, Programs: programs, Outside: w.Node.Local.RuntimeEndpoint, Snapshotter: w.Node.Local.Snapshotter, PauseImage: w.Node.Config.PauseImage,
+		ProxyEnv: containers.ProxyVariables(os.Environ()), NonRootDevices: w.Node.Config.NonRootDevices,
 		SystemdCgroups: host.SystemdCgroups(), RestrictOOMScore: !host.CanLowerOOMScore(), OtherCNI: w.Node.Settings.Backend() == roster.NoBackend,
 	}
-	runtime.Outside = w.Node.Local.RuntimeEndpoint
+}
+
+// startRuntime returns once pods can be started, and fails only if the run ends first.
+func (w *Worker) startRuntime(ctx context.Context, runtime containers.Runtime) (err error) {
 	if err := w.releaseFormerRuntime(ctx, runtime); err != nil {
-		return runtime, err
+		return err
 	}
 	if runtime.Outside != "" {
-		return runtime, w.awaitOutsideRuntime(ctx, runtime)
+		return w.awaitOutsideRuntime(ctx, runtime)
 	}
 	if runtime.Forwarder, err = w.followRegistries(ctx); err != nil {
 		w.Env.End(err)
-		return runtime, err
+		return err
 	}
 	var imported latest.Value[bool]
-	containerd := w.Children.Start(runtime.Process())
+	containerd := w.Children.Start(w.checkedAtRestarts(runtime))
 	// Until containerd has ended, nobody else may take the port to which it sends its pulls.
 	w.tasks.Go(func() {
 		<-ctx.Done()
@@ -46,10 +49,10 @@ func (w *Worker) startRuntime(ctx context.Context, programs payload.Programs) (r
 	})
 	w.tasks.Go(func() { w.Env.Fail(runtime.ServeImages(ctx, w.Env.Board, w.Env.Log, func() { imported.Set(true) })) })
 	if _, err := imported.Await(ctx, latest.True); err != nil || containerd.Ready(ctx) != nil {
-		return runtime, ctx.Err()
+		return ctx.Err()
 	}
 	w.Env.Progress("containerd and the images are in place")
-	return runtime, nil
+	return nil
 }
 
 // releaseFormerRuntime stops the pods that this node has on another runtime than

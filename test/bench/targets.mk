@@ -14,7 +14,7 @@ bench: deps ## Measure beside kubeadm on lab hosts; BENCH='-rounds 1 -only speed
 
 bench-quick: deps ## The same without kubeadm
 	@$(MAKE) --no-print-directory build
-	@scripts/sshd.sh
+	@scripts/debian-program.sh sshd openssh-server
 	@scripts/install-deps.sh tests
 	go run -trimpath -exec '$(AS_ROOT)' ./test/bench -peer '$(BENCH_PEER)' $(BENCH)
 

@@ -109,11 +109,27 @@ func (b *Browser) Text(selector string) (text string, err error) {
 
 // Click clicks, as a mouse would, the first element that matches an XPath.
 func (b *Browser) Click(xpath string) error {
-	var element map[string]string
-	if err := b.call(http.MethodPost, "/element", object{"using": "xpath", "value": xpath}, &element); err != nil {
+	element, err := b.find(xpath)
+	if err != nil {
 		return err
 	}
 	return b.call(http.MethodPost, "/element/"+element[elementKey]+"/click", object{}, nil)
+}
+
+// DoubleClick is Click, twice in a row.
+func (b *Browser) DoubleClick(xpath string) error {
+	element, err := b.find(xpath)
+	if err != nil {
+		return err
+	}
+	down, up := object{"type": "pointerDown", "button": 0}, object{"type": "pointerUp", "button": 0}
+	actions := []object{{"type": "pointerMove", "origin": element, "x": 0, "y": 0}, down, up, down, up}
+	return b.call(http.MethodPost, "/actions", object{"actions": []object{{"type": "pointer", "id": "mouse", "actions": actions}}}, nil)
+}
+
+func (b *Browser) find(xpath string) (element map[string]string, err error) {
+	err = b.call(http.MethodPost, "/element", object{"using": "xpath", "value": xpath}, &element)
+	return element, err
 }
 
 // Type presses one key after another.

@@ -5,7 +5,6 @@ package chaos
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -19,7 +18,6 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/finding"
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
 	"muster/internal/latest"
@@ -120,11 +118,7 @@ func (r *run) members() []*harness.Host {
 func (r *run) awaitWhole() {
 	r.c.Within(healing, "the cluster is whole", func() error {
 		for _, h := range r.members() {
-			var status struct {
-				Ready    bool
-				Findings []*finding.Finding
-			}
-			if err := json.Unmarshal([]byte(h.Muster("status", "-o", "json").Stdout), &status); err != nil || !status.Ready || len(status.Findings) > 0 {
+			if status, err := h.TryStatus(); err != nil || !status.Ready || len(status.Findings) > 0 {
 				return fmt.Errorf("%s is not ready, or reports:\n%s", h.Name, harness.Texts(status.Findings))
 			}
 			if membership, _ := h.Lab.ReadFile("/var/lib/muster/membership.json"); strings.Contains(string(membership), `"step"`) {
@@ -151,6 +145,7 @@ func (r *run) play(episode Episode) {
 	for _, step := range undo {
 		step()
 	}
+	r.wantTruth()
 }
 
 // wantAgreement compares the roster, Kubernetes and what each machine says that it is.

@@ -3,7 +3,11 @@
 package chaos
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path"
 	"slices"
 	"syscall"
 
@@ -26,14 +30,18 @@ func (r *run) strike(fault Fault) (undo func()) {
 	c, h := r.c, r.c.On(fault.Host)
 	nothing := func() {}
 	switch fault.Kind {
-	case KillChild:
+	case KillChild, FreezeChild:
 		if status, _ := h.TryStatus(); len(status.Components) > 0 {
 			// It may have ended by itself meanwhile.
 			if child, err := h.Lab.Process(status.Components[fault.Pick%len(status.Components)].PID); err == nil {
-				_ = child.Signal(syscall.SIGKILL)
+				_ = child.Signal(map[Kind]syscall.Signal{KillChild: syscall.SIGKILL, FreezeChild: syscall.SIGSTOP}[fault.Kind])
 			}
 		}
 		return nothing
+	case DamageFile:
+		h.PowerOff()
+		r.damage(h, fault.Pick)
+		return h.Boot
 	case KillSupervisor:
 		h.Kill()
 		return h.Restart
@@ -78,6 +86,29 @@ func (r *run) strike(fault Fault) (undo func()) {
 		h.Output("muster", "certs", "rotate-ca", "--yes", "--no-wait", "--grace", "1s")
 	}
 	return nothing
+}
+
+// healable are the files that a node makes good by itself. etcd's are left out, since several servers may be struck at once.
+var healable = []string{
+	"node.key", "membership.json", "format", "peers.json", "departed.json", "certs/*", "bin/*/[a-z]*", "policy/*",
+	"containerd/*.bolt/meta.db", "containerd/*.overlayfs/metadata.db", "../kubelet/*_state",
+}
+
+// damage empties, zeroes or halves one kind of file, on a host that is off.
+func (r *run) damage(h *harness.Host, pick int) {
+	root, err := h.Lab.Files()
+	r.c.Must(err)
+	defer root.Close()
+	names, err := fs.Glob(root.FS(), path.Join("var/lib/muster", healable[pick%len(healable)]))
+	r.c.Must(err)
+	for _, name := range names {
+		file, err := root.OpenFile(name, os.O_WRONLY, 0)
+		r.c.Must(err)
+		info, err := file.Stat()
+		r.c.Must(err)
+		kept := [][2]int64{{0, 0}, {0, info.Size()}, {info.Size() / 2, info.Size() / 2}}[pick%3]
+		r.c.Must(errors.Join(file.Truncate(kept[0]), file.Truncate(kept[1]), file.Close()))
+	}
 }
 
 func flagsOf(name string) []string {

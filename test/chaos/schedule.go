@@ -14,6 +14,8 @@ type Kind string
 // The kinds. Those from FillDisk on begin on a cluster that is whole.
 const (
 	KillChild      Kind = "kill-child"
+	FreezeChild    Kind = "freeze-child"
+	DamageFile     Kind = "damage-file"
 	KillSupervisor Kind = "kill-supervisor"
 	PowerCut       Kind = "power-cut"
 	Partition      Kind = "partition"
@@ -33,7 +35,7 @@ var (
 )
 
 var (
-	blows  = []Kind{KillChild, KillChild, KillSupervisor, PowerCut, PowerCut, Partition, OneWay, Renumber}
+	blows  = []Kind{KillChild, KillChild, FreezeChild, FreezeChild, DamageFile, DamageFile, KillSupervisor, PowerCut, PowerCut, Partition, OneWay, Renumber}
 	chores = []Kind{FillDisk, Reimage, Reimage, JoinOrRemove, JoinOrRemove, RotateSecrets, RotateCA}
 )
 
@@ -41,7 +43,7 @@ var (
 type Fault struct {
 	Kind Kind
 	Host string
-	// Other is the far end of a one-way partition, and Pick chooses among a host's children.
+	// Other is the far end of a one-way partition, and Pick chooses among a host's children or files.
 	Other string
 	Pick  int
 }

@@ -101,10 +101,13 @@ func TestDashboard(t *testing.T) {
 	story("rights are the caller's own", func(p page) { rightsAreTheCallers(p, laptop, s1) })
 	story("the connection is lost", func(p page) {
 		p.press("Overview")
-		s1.Stop()
+		laptop.Cut()
 		p.reads(".alert", "out of reach", "What you see is from")
-		p.reads(".verdict", "unknown")
 		p.look("lost")
+		laptop.Heal()
+		p.reads("header", "Live from s1")
+		s1.Stop()
+		p.reads(".verdict", "unknown")
 		s1.Restart()
 		p.reads("header", "Live from s1")
 		p.c.Must(laptop.Lab.Service("viewer").Signal(syscall.SIGTERM))
@@ -139,13 +142,17 @@ func aNodeIsAdded(p page, a1 *harness.Host) {
 	p.press("Agent")
 	command := strings.Fields(p.reads(".command code", "muster install agent --token "))
 	p.reads("main", "Waiting for the machine")
+	// Neither a second click nor a reload may cost the command that was copied.
+	p.press("Agent")
+	p.c.Must(p.Run("location.reload()", nil))
+	p.reads("main", "Waiting for the machine", "cannot be shown again")
 
 	a1.Join(cluster.Agent, old)
 	p.reads(".finding", string(finding.TokenRevoked), "a1, at", "muster token create")
 	p.look("add-refused")
 	a1.Stop()
 	a1.Join(cluster.Agent, command[len(command)-1])
-	p.reads("main", "a1 is ready")
+	testkit.Omits(p.t, p.reads("main", "a1 is ready"), "admits one machine", "is joining")
 	p.c.Eventually("its Node is Ready", func() error { return cluster.NodeReady(p.t.Context(), p.c.AnyServer().Lab, "a1") })
 	p.look("add")
 	p.press("Members")
@@ -175,6 +182,9 @@ func aFindingComesAndGoes(p page, a1 *harness.Host) {
 	p.reads(".finding", string(finding.NodeOffline), `"a1"`, "muster node remove a1", "Copy")
 	p.reads(".tiles", "2 of 3")
 	p.look("overview-finding")
+	p.press("Members")
+	p.reads(".troubles", string(finding.NodeOffline), "muster node remove a1")
+	p.press("Overview")
 	p.c.Eventually("the watch shows it too", func() error {
 		if log := testkit.Must(watch.Log()); !strings.Contains(log, "✓ no findings") || !strings.Contains(log, string(finding.NodeOffline)) {
 			return fmt.Errorf("it has printed:\n%s", log)
@@ -197,7 +207,9 @@ func aFindingComesAndGoes(p page, a1 *harness.Host) {
 
 func tokensAndBackups(p page) {
 	p.press("Tokens")
-	p.press("Create a token")
+	before := len(p.c.AnyServer().Report("token", "list").Tokens)
+	p.reads("form", "Create a token")
+	p.c.Must(p.DoubleClick(`//button[.="Create a token"]`))
 	p.reads(".command", "muster1-agent-")
 	p.reads("tbody tr", "Valid", "in 1 day")
 	p.look("tokens")
@@ -205,13 +217,17 @@ func tokensAndBackups(p page) {
 	p.press("Revoke " + id)
 	p.press("Revoke")
 	p.reads("tbody tr", id, "Revoked")
+	p.reads(":focus", "Token "+id+" is revoked")
+	testkit.Equal(p.t, len(p.c.AnyServer().Report("token", "list").Tokens), before+1)
+	p.press("Dismiss")
+	testkit.Equal(p.t, p.reads(".outcome"), "")
 	testkit.Contains(p.t, p.c.AnyServer().Output("muster", "token", "show", id), "revoked", "No machine has shown this token")
 
 	p.press("Backups")
 	p.press("Back up now")
 	p.reads("tbody tr", "manual")
 	p.press("Verify")
-	p.reads(".outcome", "The backup is whole", "3 members")
+	p.reads(".outcome", "The backup is whole", "-manual.backup", "3 members")
 	p.look("backups")
 }
 
@@ -226,7 +242,9 @@ func aNodeIsRemovedByKeyboard(p page) {
 	// Cancel has the focus.
 	p.c.Must(p.Type(browser.Enter))
 	p.c.Holder("a2")
-	p.c.Must(p.Type(browser.Enter + browser.Tab + browser.Enter))
+	p.c.Must(p.Type(browser.Enter))
+	p.reads("dialog", "Remove a2?")
+	p.c.Must(p.Type(browser.Tab + browser.Enter))
 	p.reads(".outcome", "a2 is removed")
 	p.c.WantRemoved("a2")
 	p.press("History")

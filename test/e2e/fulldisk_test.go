@@ -41,7 +41,12 @@ func TestFillTheDisk(t *testing.T) {
 	})
 	s1.Kill()
 	s1.Restart()
-	s1.WantLog("disk-full")
+	c.Eventually("status says what it waits for", func() error {
+		if status, err := s1.TryStatus(); err != nil || !finding.Is(finding.Join(status.Findings), finding.DiskFull) {
+			return errors.Join(err, errors.New("it reports:\n"+harness.Texts(status.Findings)))
+		}
+		return nil
+	})
 
 	s1.Shell("rm /var/lib/muster/ballast")
 	s1.WantReady()

@@ -233,10 +233,12 @@ func quickRebootIsNoClone(t *testing.T, c *harness.Cluster) {
 	wantStillHolds(t, c, agent, member)
 }
 
+const spareKeyFile = "/var/lib/muster/spare/node.key"
+
 func damagedKeyNeedsRejoin(t *testing.T, c *harness.Cluster) {
 	agent, old := c.GuestAgent()
 	agent.Stop()
-	agent.Output("truncate", "--size", "90", keyFile)
+	agent.Output("truncate", "--size", "90", keyFile, spareKeyFile)
 	agent.Restart()
 	agent.WantExit(1)
 	agent.WantFixWorks(agent.WantFinding(finding.StateDamaged, keyFile), harness.Fix{Then: func(string) { agent.Restart() }})

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"muster/internal/finding"
@@ -66,11 +65,6 @@ func wantSeat(c *harness.Cluster, on *harness.Host, name, what string, ok func(h
 		}
 		return err
 	})
-}
-
-func pidOf(host *harness.Host, name string) int {
-	components := host.Status().Components
-	return components[slices.IndexFunc(components, func(c harness.Component) bool { return c.Name == name })].PID
 }
 
 func isOffline(seat harness.Seat) bool { return !seat.Online }
@@ -226,13 +220,11 @@ func TestThreeServersAreRepaired(t *testing.T) {
 
 	tr.story(c, "a server whose API is sick uses another's", func(_ *testing.T, c *harness.Cluster) {
 		sick := tr.servers[1]
-		api := pidOf(sick, "kube-apiserver")
-		sick.SignalPID(api, syscall.SIGSTOP)
+		defer sick.Freeze(pidOf(sick, "kube-apiserver"))()
 		sick.WantFinding(finding.ComponentFailing, "kube-apiserver")
 		wantAPIEndpoints(c, tr.servers[0], tr.servers[2])
 		sick.Output("muster", "kubectl", "get", "nodes")
 		c.KeepWriting(sick).WantNoneLost()
-		sick.SignalPID(api, syscall.SIGCONT)
 	})
 
 	tr.story(c, "an agent that reaches only one server", func(_ *testing.T, c *harness.Cluster) {

@@ -95,7 +95,7 @@ func TestClusterOfTheLatestReleaseIsUpgradedNodeByNode(t *testing.T) {
 		testkit.Equal(t, wantGreeting(c, "greeter", "ahoy"), released)
 	})
 
-	c.Run("the secrets are off the disks, and still admit", func(t *testing.T, c *harness.Cluster) {
+	c.Run("the secrets are off the disks, and still admit", func(_ *testing.T, c *harness.Cluster) {
 		for _, h := range []*harness.Host{s1, a1} {
 			wantNoTokenKept(c, h, sharedSecret, agentSecret)
 		}

@@ -222,8 +222,11 @@ func TestVolumesAndMetrics(t *testing.T) {
 		if a1.Has(first.directory) {
 			t.Fatal("the directory was made again")
 		}
-		a1.Shell(`mv /var/lib/saved "$1"`, first.directory)
-		a1.WantCleared(missing)
+		// No pod can see the data where the fix has it copied.
+		_, staged, _ := strings.Cut(missing.Fix, "under the name ")
+		staged, _, _ = strings.Cut(staged, ",")
+		a1.Output("cp", "-a", "/var/lib/saved", staged)
+		a1.WantFixWorks(missing, harness.Fix{})
 		first.wantReadable(t, c)
 	})
 	c.Run("a deleted volume waits, and can be had back", func(t *testing.T, c *harness.Cluster) {

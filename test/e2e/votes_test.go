@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"syscall"
 	"testing"
 
@@ -21,16 +20,6 @@ func killEtcd(server *harness.Host) (mend func()) {
 	server.Shell(`mount -o bind,ro "$1" "$1"`, etcdFolder)
 	server.SignalPID(etcd, syscall.SIGKILL)
 	return func() { server.Output("umount", "--lazy", etcdFolder) }
-}
-
-func wantStatus(c *harness.Cluster, on *harness.Host, what string, ok func(harness.Status) bool) {
-	c.Eventually(on.Name+" "+what, func() error {
-		status, err := on.TryStatus()
-		if err == nil && !ok(status) {
-			err = fmt.Errorf("its status is %+v", status)
-		}
-		return err
-	})
 }
 
 func toleratesNoFailure(status harness.Status) bool { return status.Cluster.FailuresTolerated == 0 }
@@ -53,9 +42,7 @@ func TestADeadEtcdIsNoVote(t *testing.T) {
 	c.WantVoters(s1, s2, s3)
 
 	c.Run("an etcd that hangs", func(_ *testing.T, c *harness.Cluster) {
-		etcd := pidOf(s3, "etcd")
-		s3.SignalPID(etcd, syscall.SIGSTOP)
-		defer s3.SignalPID(etcd, syscall.SIGCONT)
+		defer s3.Freeze(pidOf(s3, "etcd"))()
 		c.WantFailure(s1.Report("node", "remove", "s2", "--yes"), finding.QuorumAtRisk, "1 running of 2", "s3")
 		s3.WantFinding(finding.ComponentFailing, "etcd runs, but")
 	})

@@ -103,7 +103,12 @@ func manage(t *testing.T, l *lab.Lab, family lab.Family) *Cluster {
 			t.Errorf("take the lab down: %s", describe(err))
 		}
 	})
-	t.Cleanup(func() { c.keepLogsIfFailed(t) })
+	t.Cleanup(func() {
+		for _, h := range c.hosts {
+			h.wantLogDiagnosed(t)
+		}
+		c.keepLogsIfFailed(t)
+	})
 	return c
 }
 

@@ -44,6 +44,7 @@ func capture(t *testing.T, name string, patience time.Duration, prepare func(con
 	if _, exited := errors.AsType[*exec.ExitError](err); ctx.Err() != nil || err != nil && !exited {
 		t.Fatalf("%s: %s\n%s%s", name, describe(errors.Join(err, ctx.Err())), stdout.String(), stderr.String())
 	}
+	wantDiagnosed(t, name, stdout.String()+stderr.String())
 	return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: lab.ExitStatus(cmd.ProcessState)}
 }
 

@@ -80,7 +80,7 @@ func (h *Host) WantFixWorks(f *finding.Finding, fix Fix) {
 
 func sendsToServer(before, after string) bool {
 	return strings.Contains(before, "on a server") || strings.Contains(before, "on its server") ||
-		strings.HasPrefix(after, " on a server") || strings.HasPrefix(after, " on it ")
+		strings.HasPrefix(after, " on a server") || strings.HasPrefix(after, " on it ") || strings.HasPrefix(after, " on the other server")
 }
 
 // Fixed reports whether WantFixWorks has passed for the code in the current subtest.

@@ -15,6 +15,7 @@ func (c *Cluster) Guest(options ...lab.HostOption) *Host {
 	c.guests++
 	h, t := c.Host(fmt.Sprintf("guest-%02d", c.guests), options...), c.t
 	t.Cleanup(func() {
+		h.wantLogDiagnosed(t)
 		h.PowerOff()
 		if !t.Failed() {
 			c.hosts = slices.DeleteFunc(c.hosts, func(other *Host) bool { return other == h })

@@ -186,7 +186,7 @@ type Member struct {
 type Component struct {
 	Name          string
 	PID, Restarts int
-	Ready         bool
+	Ready, Hung   bool
 }
 
 // TryStatus returns the status, even one that holds errors, if there is one.
@@ -197,6 +197,7 @@ func (h *Host) TryStatus() (Status, error) {
 	if err := json.Unmarshal([]byte(result.Stdout), &status); err != nil {
 		return status, fmt.Errorf("the status of %s: %w: %s", h.Name, err, result.Output())
 	}
+	h.wantNoRepeat(status.Findings)
 	return status, nil
 }
 

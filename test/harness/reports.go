@@ -49,7 +49,7 @@ func (h *Host) Report(args ...string) Report {
 // ReportWith is Report with input.
 func (h *Host) ReportWith(input Input, args ...string) Report {
 	h.c.t.Helper()
-	result := h.RunWith(input, slices.Concat([]string{"muster"}, args, []string{"-o", "json"})...)
+	result := h.RunWith(input, slices.Concat([]string{"muster"}, args, []string{"--output", "json"})...)
 	report := Report{Exit: result.Code}
 	if err := json.Unmarshal([]byte(result.Stdout), &report); err != nil {
 		h.c.t.Fatalf("muster %s on %s: %v: %s", args[0], h.Name, err, result.Output())

@@ -21,7 +21,7 @@ const User = "operator"
 // Fleet is the laptop, and where sshd comes from.
 type Fleet struct {
 	Laptop *lab.Host
-	// SSHD is the folder that scripts/sshd.sh has filled.
+	// SSHD is the folder that scripts/debian-program.sh has filled.
 	SSHD string
 }
 
@@ -45,7 +45,7 @@ func (f Fleet) Serve(ctx context.Context, host *lab.Host, known bool) error {
 	programs, _ := filepath.Glob(filepath.Join(f.SSHD, "usr/lib/openssh/sshd-*"))
 	for _, program := range append(programs, filepath.Join(f.SSHD, "usr/sbin/sshd")) {
 		if err := host.CopyIn(program, strings.TrimPrefix(program, filepath.Clean(f.SSHD))); errors.Is(err, os.ErrNotExist) {
-			return fmt.Errorf("%w: run scripts/sshd.sh", err)
+			return fmt.Errorf("%w: run make test-inputs", err)
 		} else if err != nil {
 			return err
 		}

@@ -19,6 +19,9 @@ import (
 // mostMistakes bounds one finding's evidence.
 const mostMistakes = 4
 
+// progressInterval is how long a pass works before it says how far it has got.
+const progressInterval = 3 * time.Second
+
 // pass is one comparison of the folders with the cluster.
 type pass struct {
 	*Applier
@@ -68,11 +71,11 @@ func (p *pass) run(ctx context.Context, off func(string) bool) error {
 	if err := p.place(ctx); err != nil {
 		return err
 	}
-	// An object is recorded before it is made, so that a crash cannot leave one that nobody knows of.
-	if err := p.save(ctx); err != nil {
+	if err := p.apply(ctx); err != nil {
 		return err
 	}
-	if err := p.apply(ctx); err != nil {
+	// An object that has moved is on record in its new file before it leaves the old one's.
+	if err := p.save(ctx); err != nil {
 		return err
 	}
 	if err := p.prune(ctx); err != nil {
@@ -239,9 +242,18 @@ type version struct {
 func (p *pass) apply(ctx context.Context) error {
 	applied, written := map[identity]version{}, map[string]int{}
 	defer func() { p.applied = applied }()
-	for _, o := range p.definitions() {
+	definitions, said := p.definitions(), time.Now()
+	for done, o := range definitions {
+		if time.Since(said) > progressInterval {
+			p.Log.Info(fmt.Sprintf("applying manifests: %d of %d objects are done", done, len(definitions)))
+			said = time.Now()
+		}
 		now := p.applied[o.item.identity]
 		if digest := digestOf(o.body); now.digest != digest {
+			// An object is recorded before it is made, so that a crash cannot leave one that nobody knows of.
+			if err := o.file.save(ctx, p.api.Raw()); err != nil {
+				return err
+			}
 			uid, err := p.api.apply(ctx, o.item, o.body)
 			if refused(err) {
 				o.file.mistakes = append(o.file.mistakes, o.explain(err))

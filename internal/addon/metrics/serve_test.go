@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -69,6 +70,26 @@ func TestAServersPage(t *testing.T) {
 		`muster_join_attempts_total{code="",outcome="joined"} 3`, `muster_join_attempts_total{code="token-expired",outcome="refused"} 500`,
 		"# TYPE muster_join_attempts_total counter", `muster_component_restarts_total{component="etcd"} 2`, `muster_component_ready{component="etcd"} 0`,
 		"muster_quorum_reachable 1", "muster_quorum_tolerance -1", "muster_backup_failing 1", "muster_backup_last_success_timestamp_seconds 0")
+}
+
+func TestAlertsUseOnlyFiguresThatAreServed(t *testing.T) {
+	certs := t.TempDir()
+	issued, _, err := cert.GenerateSelfSignedCertKey("ca", nil, nil)
+	must(t, errors.Join(err, os.WriteFile(filepath.Join(certs, "kubelet.crt"), issued, 0o600)))
+	page := scrape(t, Figures{
+		Certs: certs, Findings: []*finding.Finding{finding.New(finding.DiskSlow, "")}, Components: []supervise.Status{{Name: "etcd"}}, Server: &ServerFigures{},
+	})
+	rules, err := os.ReadFile("../../../packaging/alerts.yaml")
+	must(t, err)
+	names := regexp.MustCompile(`muster_[a-z_]+`).FindAllString(string(rules), -1)
+	for _, name := range names {
+		if !strings.Contains(page, "# TYPE "+name+" ") {
+			t.Errorf("no node serves %s", name)
+		}
+	}
+	if len(names) == 0 {
+		t.Error("the rules use no figure")
+	}
 }
 
 func TestStrangersWordsAreNoLabels(t *testing.T) {

@@ -87,6 +87,10 @@ func (d *Disk) retire(request retireRequest) error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if err := d.followMove(dir); err != nil {
+		return err
+	}
+	dir = d.here(dir)
 	// Without its disk the directory looks gone, and nobody would come back for it.
 	if err := d.checkMounted(dir.Root); err != nil || isGone(dir) {
 		return err
@@ -99,7 +103,7 @@ func (d *Disk) retire(request retireRequest) error {
 	}
 	// If the server's last word on what is in use was lost, Sweep would bring the directory back.
 	d.Expected.Update(func(dirs []Directory) []Directory {
-		return slices.DeleteFunc(slices.Clone(dirs), func(other Directory) bool { return other == dir })
+		return slices.DeleteFunc(slices.Clone(dirs), func(other Directory) bool { return d.here(other) == dir })
 	})
 	request.Claim = cmp.Or(request.Claim, dir.claim())
 	err := d.occupy(dir.Root)
@@ -249,7 +253,7 @@ func (d *Disk) sweep(root string) error {
 	err := eraseCondemned(root)
 	for _, one := range all {
 		switch {
-		case slices.Contains(d.Expected.Get(), one.Directory):
+		case slices.ContainsFunc(d.Expected.Get(), func(dir Directory) bool { return d.here(dir) == one.Directory }):
 			err = errors.Join(err, d.undelete(one.Directory))
 		case one.Until.IsZero():
 		case !one.Until.After(now.Time):

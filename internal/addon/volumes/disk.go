@@ -166,6 +166,9 @@ func (d *Disk) expect(page expectRequest) error {
 func (d *Disk) Check() error {
 	diskAway := map[string]bool{}
 	missing := slices.DeleteFunc(slices.Clone(d.Expected.Get()), func(dir Directory) bool {
+		if err := d.followMove(dir); err != nil {
+			d.Log.Debug("cannot link " + dir.Root + " to the moved volumes: " + err.Error())
+		}
 		if _, err := os.Stat(dir.Path()); !errors.Is(err, fs.ErrNotExist) || exists(dir.waitingPath()) {
 			return true
 		}
@@ -184,5 +187,8 @@ func (d *Disk) Check() error {
 	for _, dir := range missing[:min(len(missing), mostShown)] {
 		f = f.With("claim", "%s", dir.claim()).With("directory", "%s", dir.Path())
 	}
-	return f
+	// A pod starts as soon as there is a directory of the name, however little it holds yet.
+	first := missing[0]
+	staged := filepath.Join(first.Root, ".copy-of-"+first.volume())
+	return f.WithFix("copy it back under the name %s, and only once that is whole run %s; or delete the claim to start afresh", staged, finding.Command("mv", "-T", staged, first.Path()))
 }

@@ -190,3 +190,23 @@ func FuzzDirectoryOf(f *testing.F) {
 		}
 	})
 }
+
+func TestVolumeFollowsAMovedDataDirectory(t *testing.T) {
+	disk := newDisk(t, new(""))
+	dir, err := disk.make(someName)
+	must(t, err)
+	note := fill(t, dir.Path())
+	moved := restarted(disk)
+	moved.Paths.Data += "-moved"
+	must(t, os.Rename(disk.Paths.Data, moved.Paths.Data))
+	moved.Expected.Set([]Directory{dir})
+	must(t, moved.Check())
+	if !exists(note) {
+		t.Error("the volume's own path does not lead to its data")
+	}
+	must(t, moved.delete(dir))
+	moved.pass(t, time.Minute)
+	if listed, err := moved.listDeleted(listRequest{}); err != nil || len(listed.Volumes) != 1 {
+		t.Errorf("the deleted volumes are %+v, %v", listed, err)
+	}
+}

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/renameio/v2"
+
 	"muster/internal/finding"
 	"muster/internal/state"
 )
@@ -45,14 +47,15 @@ func (d *Disk) recordedRoots() ([]string, error) {
 		return nil, nil
 	}
 	var record rootsRecord
-	if err == nil {
-		err = json.Unmarshal(data, &record)
+	if err == nil && json.Unmarshal(data, &record) != nil {
+		// The machine's list of homes has the folders too, and the next volume in each records it again.
+		return nil, nil
 	}
 	if err == nil && record.Format != rootsFormat {
 		err = fmt.Errorf("its format is %d, not %d", record.Format, rootsFormat)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read %s (%w): mend or delete it", d.rootsFile(), err)
+		return nil, state.Damaged(d.rootsFile(), err).WithFix("mend or delete it")
 	}
 	return record.Roots, nil
 }
@@ -199,4 +202,27 @@ func (d *Disk) CheckFolders() error {
 		}
 	}
 	return nil
+}
+
+// followMove links the folder of volumes of a data directory that has moved to its new place, since the path of a volume cannot change.
+func (d *Disk) followMove(dir Directory) error {
+	_, err := os.Stat(dir.Root)
+	if !errors.Is(err, fs.ErrNotExist) || filepath.Base(dir.Root) != filepath.Base(d.home()) || isGone(Directory{d.home(), dir.Name}) || d.checkMounted(dir.Root) != nil {
+		return nil
+	}
+	if err = os.MkdirAll(filepath.Dir(dir.Root), 0o700); err == nil {
+		err = renameio.Symlink(d.home(), dir.Root)
+	}
+	if err == nil {
+		d.Log.Info(fmt.Sprintf("volumes have moved with the data directory; %s is now a link to them, which must stay", dir.Root))
+	}
+	return err
+}
+
+// here returns a directory that is reached through such a link as it is known on this node.
+func (d *Disk) here(dir Directory) Directory {
+	if target, _ := os.Readlink(dir.Root); target == d.home() {
+		dir.Root = target
+	}
+	return dir
 }

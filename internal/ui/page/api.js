@@ -51,8 +51,38 @@ export async function change(operation, request = null) {
   }
 }
 
+/**
+ * @param {string} operation
+ * @param {string} [request]
+ */
+const pathOf = (operation, request) => operation + (request ? "?request=" + encodeURIComponent(JSON.stringify(request)) : "");
+
+/**
+ * Asks once, for an answer that must be of this moment.
+ * @template {keyof Reads} Name
+ * @param {Name} operation
+ * @param {string} request
+ * @returns {Promise<Reads[Name]>}
+ */
+export const ask = (operation, request) => call(pathOf(operation, request));
+
 /** @type {Map<string, Live<any>>} */
 const reads = new Map();
+
+/** @type {Live<any>[]} */
+let used = [];
+
+/**
+ * Draws something, and says when the oldest answer in it came. That is zero if it has none.
+ * @param {() => Child} draw
+ * @returns {[Child, number]}
+ */
+export function dated(draw) {
+  used = [];
+  const drawn = draw();
+  const times = used.map(({ at }) => at).filter(Boolean);
+  return [drawn, times.length > 0 ? Math.min(...times) : 0];
+}
 
 /**
  * Returns the last answer, and asks again if that is older than every. So only what is drawn is kept fresh.
@@ -62,9 +92,10 @@ const reads = new Map();
  * @returns {Live<Reads[Name]>}
  */
 export function live(operation, { every = 2000, request } = {}) {
-  const path = operation + (request ? "?request=" + encodeURIComponent(JSON.stringify(request)) : "");
+  const path = pathOf(operation, request);
   const read = reads.get(path) ?? { at: 0, asked: 0, waiting: false };
   reads.set(path, read);
+  if (every !== Infinity) used.push(read);
   if (!read.waiting && (read.asked === 0 || Date.now() - read.asked >= every)) {
     Object.assign(read, { asked: Date.now(), waiting: true });
     call(path)

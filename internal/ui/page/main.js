@@ -1,9 +1,9 @@
 // The frame around the views, and the loop that draws them.
 
-import { live, redraw } from "./api.js";
+import { dated, live, redraw } from "./api.js";
 import { h, patch } from "./dom.js";
 import { relative } from "./format.js";
-import { badge, findingCard, outcome } from "./parts.js";
+import { badge, forgetSuccesses, outcomeCards } from "./parts.js";
 import { add } from "./views/add.js";
 import { backups } from "./views/backups.js";
 import { history } from "./views/history.js";
@@ -27,10 +27,11 @@ const patience = 6000;
 /**
  * Why what is on the page may no longer be true.
  * @param {Live<Status>} status
+ * @param {number} shownSince when the oldest answer in the view came
  */
-function doubt(status) {
+function doubt(status, shownSince) {
   if (status.failure || (status.waiting && Date.now() - status.asked > patience)) {
-    return "The cluster is out of reach." + (status.value ? ` What you see is from ${relative(status.at)}.` : "");
+    return "The cluster is out of reach." + (shownSince ? ` What you see is from ${relative(shownSince)}.` : "");
   }
   if (status.value?.findings?.some(({ code }) => code === "quorum-lost")) {
     return `${status.value.node.name} has lost the quorum. It shows what it last knew, and can change nothing.`;
@@ -42,7 +43,8 @@ function draw() {
   const view = views.find(({ path }) => location.hash === "#" + path) ?? views[0];
   const status = live("status");
   const about = live("about", { every: Infinity });
-  const warning = doubt(status);
+  const [content, shownSince] = dated(view.draw);
+  const warning = doubt(status, shownSince);
   document.title = `${view.title} · Muster`;
   const page = h("div", { id: "app" },
     h("header", {},
@@ -53,14 +55,25 @@ function draw() {
     h("div.alert", { role: "alert" }, warning && h("p", {}, warning)),
     h("main", { "data-key": view.path, class: warning && "doubtful" },
       h("h1", { tabindex: -1 }, view.title),
-      h("div.outcome", { role: "status" }, (outcome.running || outcome.said) && h("p", {}, outcome.running || outcome.said), outcome.findings.map(findingCard)),
-      view.draw()));
+      h("div.outcome", { role: "status" }, outcomeCards()),
+      content));
+  const focused = document.activeElement;
   patch(/** @type {Element} */ (document.getElementById("app")), page);
+  if (focused && !focused.isConnected) refocus(focused.getAttribute("aria-label"));
+}
+
+/**
+ * Keeps the keyboard's place when what had the focus has moved or gone.
+ * @param {string | null} label
+ */
+function refocus(label) {
+  const same = label && document.querySelector(`[aria-label="${CSS.escape(label)}"]`);
+  /** @type {HTMLElement} */ (same || document.querySelector(".outcome .card") || document.querySelector("h1")).focus();
 }
 
 window.addEventListener("redraw", draw);
 window.addEventListener("hashchange", () => {
-  Object.assign(outcome, { said: "", findings: [] });
+  forgetSuccesses();
   draw();
   document.querySelector("h1")?.focus();
 });

@@ -86,42 +86,74 @@ export function table(name, items, keyOf, columns) {
   return [h("table", { "aria-label": name }, h("thead", {}, h("tr", {}, entries.map(([label]) => h("th", { scope: "col" }, label)))), h("tbody", {}, rows)), more];
 }
 
-/** What came of the last thing that was asked for. */
-export const outcome = { running: "", said: "", findings: /** @type {Finding[]} */ ([]) };
+/** The codes with which a change may have been made all the same. */
+const unanswered = ["not-running", "peer-unreachable", "connection-lost", "component-failing", "quorum-lost", "server-busy"];
+
+/** How many clicks in a row the latest was. A key counts as none. */
+let clicks = 0;
+window.addEventListener("click", (event) => (clicks = event.detail), { capture: true });
+
+/** The first click's action may have ended already. */
+const isSecondClick = () => clicks > 1;
+
+/** @type {Outcome[]} */
+let outcomes = [];
 
 /**
- * Does one thing at a time, and says how it went.
- * @param {string} running
- * @param {() => Promise<string>} action
+ * Does something, beside whatever else is under way, and says how it went. It does not do the same thing twice at once.
+ * @param {string} title says what, and so tells it from other things
+ * @param {(outcome: Outcome) => Promise<string>} action returns what there is to say, which may be nothing
  */
-export async function act(running, action) {
-  if (outcome.running) return;
-  Object.assign(outcome, { running, said: "", findings: [] });
+export async function act(title, action) {
+  if (outcomes.some((other) => other.title === title && other.running) || isSecondClick()) return;
+  /** @type {Outcome} */
+  const outcome = { title, running: true, said: "", findings: [] };
+  outcomes = [outcome, ...outcomes.filter((other) => other.title !== title)];
   redraw();
   try {
-    outcome.said = await action();
+    outcome.said = await action(outcome);
   } catch (error) {
-    outcome.findings = [findingOf(error)];
+    const finding = findingOf(error);
+    outcome.findings = [finding];
+    outcome.said = unanswered.includes(finding.code) ? `${title}: whether it was done is unknown. Look again once the cluster answers.` : `${title}: it was not done.`;
   }
-  outcome.running = "";
+  outcome.running = false;
   redraw();
+}
+
+/** Good news is stale on another view. */
+export const forgetSuccesses = () => void (outcomes = outcomes.filter(({ running, findings }) => running || findings.length > 0));
+
+export function outcomeCards() {
+  return outcomes.filter(({ running, said }) => running || said).map((outcome) => {
+    const dismiss = () => {
+      outcomes = outcomes.filter((other) => other !== outcome);
+      redraw();
+    };
+    return h("div.card", { "data-key": outcome.title, tabindex: -1 },
+      h("div.bar", {}, h("p", {}, outcome.running ? outcome.title + "…" : outcome.said), !outcome.running && h("button", { onclick: dismiss }, "Dismiss")),
+      outcome.findings.map(findingCard));
+  });
 }
 
 /**
  * Says what will happen, and goes ahead only if told to. Cancel has the focus.
  * @param {string} verb
  * @param {string} subject
- * @param {string} consequence
+ * @param {string[]} consequences
  * @param {() => Promise<string>} action
  */
-export function confirmed(verb, subject, consequence, action) {
+export function confirmed(verb, subject, consequences, action) {
   const goAhead = () => {
+    if (!dialog.open) return;
     dialog.close();
-    act(`${sentence(verb)} ${subject}…`, action);
+    // A confirmation counts, even if it came right where the question was opened.
+    clicks = 0;
+    act(`${sentence(verb)} ${subject}`, action);
   };
   const dialog = /** @type {HTMLDialogElement} */ (h("dialog", { "aria-labelledby": "question", onclose: () => dialog.remove() },
     h("h2", { id: "question" }, `${sentence(verb)} ${subject}?`),
-    h("p", {}, consequence),
+    consequences.map((consequence) => h("p", {}, consequence)),
     h("div.buttons", {}, h("button", { autofocus: true, onclick: () => dialog.close() }, "Cancel"), h("button.danger", { onclick: goAhead }, sentence(verb)))));
   document.body.append(dialog);
   dialog.showModal();

@@ -6,14 +6,16 @@ import (
 	"muster/upstream/internal/multicall"
 	"muster/upstream/internal/node/dns"
 	"muster/upstream/internal/node/images"
+	"muster/upstream/internal/node/metadb"
 )
 
 func main() {
 	multicall.Main(map[string]func() error{
-		"containerd": runContainerd,
-		"coredns":    dns.Main,
-		"images":     images.Main,
-		"kubelet":    runKubelet,
-		"network":    runNetwork,
+		"containerd":       runContainerd,
+		"containerd-check": metadb.Main,
+		"coredns":          dns.Main,
+		"images":           images.Main,
+		"kubelet":          runKubelet,
+		"network":          runNetwork,
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -14,6 +15,7 @@ import (
 	"muster/upstream/internal/node/overlay"
 	"muster/upstream/internal/node/policy"
 	"muster/upstream/internal/node/servicelb"
+	"muster/upstream/internal/pulse"
 )
 
 // runNetwork is kube-proxy with two more flags. Muster's own parts start first,
@@ -23,6 +25,9 @@ func runNetwork() error {
 	plan := command.Flags().String("overlay-plan", "", "File that describes the VXLAN overlay. Without it no overlay is set up.")
 	partsFile := command.Flags().String("parts", "", "File that says which of kube-proxy, NetworkPolicy and the load balancer run.")
 	command.PreRunE = func(*cobra.Command, []string) error {
+		if err := pulse.Serve(func(*http.Request) error { return nil }); err != nil {
+			return err
+		}
 		if *plan != "" {
 			if err := overlay.Start(context.Background(), *plan); err != nil {
 				return err

@@ -30,6 +30,7 @@ import (
 	scheduleroptions "k8s.io/kubernetes/cmd/kube-scheduler/app/options"
 
 	"muster/upstream/internal/metrics"
+	"muster/upstream/internal/pulse"
 )
 
 // A dead leader is replaced within leaseDuration plus a retry or two.
@@ -137,6 +138,11 @@ func whileLeading(ctx context.Context, identity, kubeconfig string, work ...func
 	if err != nil {
 		return err
 	}
+	// This fails if the process holds the lease, and has neither renewed it nor given it up.
+	stuck := leaderelection.NewLeaderHealthzAdaptor(leaseDuration)
+	if err := pulse.Serve(stuck.Check); err != nil {
+		return err
+	}
 	if err := awaitAPI(ctx, config); err != nil {
 		return err
 	}
@@ -152,7 +158,7 @@ func whileLeading(ctx context.Context, identity, kubeconfig string, work ...func
 			Client:     client,
 			LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 		},
-		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
+		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, WatchDog: stuck,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) {
 				for _, run := range work {

@@ -1,18 +1,18 @@
 import { change, live } from "../api.js";
 import { h } from "../dom.js";
 import { count, megabytes, relative } from "../format.js";
-import { act, answer, findingCard, outcome, table, when } from "../parts.js";
+import { act, answer, findingCard, table, when } from "../parts.js";
 
-const take = () => act("Taking a backup…", async () => {
+const take = () => act("Take a backup", async (outcome) => {
   const taken = await change("backup-take");
   outcome.findings = taken.findings;
   return `The backup is taken, and has ${megabytes(taken.backups[0].size)}.`;
 });
 
 /** @param {string} location */
-const verify = (location) => act("Opening the backup…", async () => {
+const verify = (location) => act(`Verify ${location}`, async () => {
   const { objects, members } = await change("backup-verify", location);
-  return `The backup is whole, and opens. It holds ${count(members.length, "member")} and ${count(objects, "object")}.`;
+  return `The backup is whole, and opens: ${location} holds ${count(members.length, "member")} and ${count(objects, "object")}.`;
 });
 
 export function backups() {
@@ -26,7 +26,7 @@ export function backups() {
       "By": (entry) => entry.server,
       "Size": (entry) => megabytes(entry.size),
       "Location": (entry) => h("code", {}, entry.location),
-      "Actions": (entry) => h("button", { onclick: () => verify(entry.location) }, "Verify"),
+      "Actions": (entry) => h("button", { onclick: () => verify(entry.location), "aria-label": `Verify ${entry.location}` }, "Verify"),
     }),
   ]);
 }

@@ -1,7 +1,7 @@
-import { change, live, redraw } from "../api.js";
+import { ask, change, live, redraw } from "../api.js";
 import { h } from "../dom.js";
 import { count, gibibytes } from "../format.js";
-import { answer, badge, confirmed, table, when } from "../parts.js";
+import { act, answer, badge, confirmed, findingCard, paged, table, when } from "../parts.js";
 import { paths } from "./paths.js";
 
 let filter = "";
@@ -9,8 +9,10 @@ let filter = "";
 /** @param {Member} member */
 function state(member) {
   if (member.kubeadm) return badge("plain", "By kubeadm");
+  if (member.replaceable) return badge("warning", "To be replaced");
   if (!member.online) return badge("error", "Offline");
   if (member.etcdDown) return badge("error", "etcd is down");
+  if (member.trouble) return badge("error", "Failing");
   return member.vitals ? badge(member.vitals.ready ? "good" : "warning", member.vitals.ready ? "Ready" : "Starting") : badge("good", "Online");
 }
 
@@ -21,20 +23,23 @@ function state(member) {
 const gauge = (share, text) => [h("progress", { value: share.toFixed(2), "aria-hidden": "true" }), h("small", {}, text)];
 
 /** @param {Member} member */
-function actions({ name, online }) {
+function actions({ name, online, replaceable }) {
   const about = live("about", { every: Infinity }).value;
   if (!about) return undefined;
-  const remove = () => confirmed("remove", name, about.removal.replace("%s", name), async () => {
-    await change("node-remove", name);
-    return `${name} is removed.`;
+  const remove = () => act(`Prepare to remove ${name}`, async () => {
+    confirmed("remove", name, (await ask("node-removal", name)).consequences, async () => {
+      await change("node-remove", name);
+      return `${name} is removed.`;
+    });
+    return "";
   });
-  const replace = () => confirmed("replace", name, about.replacement.replace("%s", name), async () => {
+  const replace = () => confirmed("replace", name, [about.replacement.replace("%s", name)], async () => {
     await change("node-replace", name);
     return `The next machine that joins as ${name} takes its place, unless the old one comes back first.`;
   });
   return h("div.buttons", {},
     h("button", { onclick: remove, "aria-label": `Remove ${name}` }, "Remove"),
-    !online && h("button", { onclick: replace, "aria-label": `Replace ${name}` }, "Replace"));
+    !online && !replaceable && h("button", { onclick: replace, "aria-label": `Replace ${name}` }, "Replace"));
 }
 
 /** @param {Member[]} all */
@@ -54,6 +59,12 @@ function list(all) {
   });
 }
 
+/** @param {Member[]} all */
+function troubles(all) {
+  const findings = all.flatMap(({ name, trouble }) => (trouble ? [{ ...trouble, evidence: [{ label: "member", value: name }, ...(trouble.evidence ?? [])] }] : []));
+  return h("div.troubles", {}, findings.length > 0 && [h("h2", {}, "What to mend"), paged("troubles", findings, findingCard)]);
+}
+
 export function members() {
   /** @param {Event} event */
   const narrow = (event) => {
@@ -65,6 +76,7 @@ export function members() {
       h("input", { type: "search", value: filter, oninput: narrow, placeholder: "Name, role or address", "aria-label": "Filter the members" }),
       h("span.quiet", {}, count(members.length, "member"))),
     h("div", {}, list(members)),
+    troubles(members),
     paths(members.length),
   ]);
 }

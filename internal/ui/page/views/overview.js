@@ -14,6 +14,7 @@ function verdict(status) {
   const findings = status.findings ?? [];
   const errors = findings.filter(({ severity }) => severity === "error").length;
   if (errors > 0) return h("h2.verdict.error", {}, `The cluster needs attention: ${count(errors, "error")}`);
+  if (status.cluster.votesLacking) return h("h2.verdict.error", {}, "This server counts no majority, so the cluster may have stopped");
   if (!status.ready) return h("h2.verdict.warning", {}, "The server is not ready yet");
   if (findings.length > 0) return h("h2.verdict.warning", {}, `The cluster works, with ${count(findings.length, "warning")}`);
   return h("h2.verdict.good", {}, "The cluster is well");

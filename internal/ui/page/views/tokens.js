@@ -25,7 +25,7 @@ const select = (name, options) => h("label", {}, name, h("select", { name }, Obj
 function submit(event) {
   event.preventDefault();
   const form = new FormData(/** @type {HTMLFormElement} */ (event.target));
-  act("Making a token…", async () => {
+  act("Create a token", async () => {
     made = await createToken(String(form.get("Admits")), Number(form.get("Lasts")), form.get("Uses") ? Number(form.get("Uses")) : undefined);
     return "";
   });
@@ -39,7 +39,7 @@ function noteRole(event) {
 
 /** @param {Token} token */
 function revoke({ id }) {
-  confirmed("revoke", `token ${id}`, "No machine can join with it afterwards. Nodes that have joined with it stay.", async () => {
+  confirmed("revoke", `token ${id}`, ["No machine can join with it afterwards. Nodes that have joined with it stay."], async () => {
     await change("token-revoke", id);
     if (made?.id === id) made = undefined;
     return `Token ${id} is revoked.`;

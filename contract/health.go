@@ -1,0 +1,8 @@
+package contract
+
+// PulseVariable names the socket on which a child that has no health page of its own is to serve one.
+const PulseVariable = "MUSTER_PULSE_SOCKET"
+
+// CheckingMark starts the line that the check of containerd's databases prints before it opens each. If the
+// check then fails, that file is damaged. A failure before any such line is the check's own.
+const CheckingMark = "checking "

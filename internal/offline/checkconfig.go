@@ -1,0 +1,36 @@
+package offline
+
+import (
+	"context"
+	"errors"
+
+	"muster/internal/config"
+	"muster/internal/finding"
+	"muster/internal/plan"
+	"muster/internal/roster"
+	"muster/internal/state"
+)
+
+// CheckConfig says what becomes of each setting of a file, and returns all that would stop this machine's start with it.
+// A start may get its token from elsewhere, so a file needs none.
+func CheckConfig(ctx context.Context, path string) ([]config.Verdict, []*finding.Finding) {
+	cfg, verdicts, problems := config.Check(path, config.Server, false)
+	if cfg == nil {
+		return verdicts, problems
+	}
+	// Without root the disk cannot be read, and the file is judged as for a new machine.
+	identity, _ := state.NewPaths(cfg.DataDir).LoadIdentity()
+	role := RoleFor(cfg, roster.Server)
+	if identity.Membership != nil {
+		role = identity.Membership.Self.Role
+	}
+	// Another file, such as that of k3s, may name a token file that is not here.
+	if cfg, verdicts, problems = config.Check(path, ScopeOf(role), path == config.DefaultFile && !state.NewPaths(cfg.DataDir).HasJoined()); cfg == nil {
+		return verdicts, problems
+	}
+	p, err := plan.New(ctx, cfg, role, identity)
+	if err == nil {
+		err = errors.Join(p.CheckSettings(), p.CheckBackups())
+	}
+	return verdicts, finding.All(err)
+}

@@ -1,0 +1,33 @@
+package state
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// spares is a data directory with just a second copy of the key and of the membership, which cannot be made again.
+func (p Paths) spares() Paths { return Paths{Data: p.InData("spare")} }
+
+// readOrSpare turns to the second copy of a file that is there and cannot be used. One that is gone may have been meant to go.
+func readOrSpare[T any](p Paths, path string, parse func([]byte) (T, error)) (value T, err error) {
+	read := func(path string) (none T, _ error) {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return none, err
+		}
+		return parse(data)
+	}
+	if value, err = read(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if spare, spareErr := read(p.spares().InData(filepath.Base(path))); spareErr == nil {
+			return spare, nil
+		}
+	}
+	return value, err
+}
+
+// SaveKey writes both copies of the key of a node that has joined, and so mends either.
+func (p Paths) SaveKey(identity Identity) error {
+	return errors.Join(WriteFile(p.Key(), identity.Key.PEM()), WriteFile(p.spares().Key(), identity.Key.PEM()))
+}
