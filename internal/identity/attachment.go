@@ -134,7 +134,7 @@ func (a *Attachment) checkRole(context.Context) error {
 		return nil
 	}
 	return finding.New(finding.SettingConflict, "the cluster has this node as %s, and it runs as %s", self.Role.WithArticle(), a.Node.Self.Role.WithArticle()).
-		WithFix("run %s", finding.Command("muster", "install", string(self.Role), "--yes"))
+		WithFix("to finish the change of role, run %s", finding.Command("muster", "install", string(self.Role), "--yes"))
 }
 
 // awaitedDuty stands on the board while a split cluster lacks a part.

@@ -7,11 +7,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"muster/internal/api"
 	"muster/internal/config"
 	"muster/internal/containers"
+	"muster/internal/finding"
 	"muster/internal/host"
 	"muster/internal/kube"
 	"muster/internal/podnet"
@@ -22,13 +24,18 @@ import (
 // CheckWipe refuses a Wipe that could not finish, that would delete what is not Muster's, or that would stop another node than the one it is to wipe.
 func CheckWipe(ctx context.Context, cfg *config.Config) error {
 	paths := state.NewPaths(cfg.DataDir)
-	if status, err := api.GetStatus.Call(ctx, paths, wire.None{}); err == nil {
+	if status, err := api.GetStatus.Call(ctx, paths, wire.None{}); err == nil && !waitsForState(status) {
 		return cmp.Or(sameDataDir(status, paths), paths.CheckWipe())
 	}
 	if err := host.RequireRoot("wipe a node"); err != nil {
 		return err
 	}
 	return paths.CheckWipe()
+}
+
+// waitsForState reports whether the node has found nothing in its own data directory, and so uses none.
+func waitsForState(status api.Status) bool {
+	return status.Node.Role == "" && slices.ContainsFunc(status.Findings, func(f *finding.Finding) bool { return f.Code == finding.DataMissing })
 }
 
 // Wipe stops this node and its pods, and removes what Muster made on this

@@ -52,7 +52,7 @@ func LoadIdentity(cfg *config.Config) (state.Identity, error) {
 	const fewestVoters = 3
 	switch voters := roster.Count(servers, func(string) bool { return true }).Voters; {
 	case voters >= fewestVoters || !state.Exists(paths.Etcd()):
-		return identity, damaged.WithFix("restore the file, or enrol afresh: on a server, run %s; then here, %s",
+		return identity, damaged.WithFix("restore the file, or have the others admit it afresh: on a server, run %s; then here, %s",
 			finding.Command("muster", "token", "create", "--role", "server"), finding.Command("muster", "rejoin", "--token", "TOKEN"))
 	case membership != nil:
 		return identity, damaged.WithFix("restore the file; or, to go on with all of this server's data under a new key, run %s", finding.Command("muster", "recover", "--supersede"))

@@ -17,7 +17,7 @@ func (m *Member) RemovedFinding() *finding.Finding {
 	removed := finding.New(finding.NodeRemoved, "%q was removed from the cluster", m.Name).
 		With("when", "%s", clock.Stamp(m.Removal.At)).With("why", "%s", m.Removal.Reason)
 	if m.Role == Server {
-		return removed.WithFix("on a server, run %s; then here, %s",
+		return removed.WithFix("to have it back as a server: on a server, run %s; then here, %s",
 			finding.Command("muster", "token", "create", "--role", "server"), finding.Command("muster", "rejoin", "--token", "TOKEN"))
 	}
 	return removed

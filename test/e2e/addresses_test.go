@@ -107,8 +107,7 @@ func TestRenumberWithOneServer(t *testing.T) {
 			}
 			return errors.New("it reports:\n" + harness.Texts(findings))
 		})
-		lost.Output("sh", "-c", strings.Replace(stranded.Commands()[0], "ADDRESS", s1.Addresses()[0].String(), 1))
-		lost.WantCleared(stranded)
+		lost.WantFixWorks(stranded, harness.Fix{Words: map[string]string{"ADDRESS": s1.Addresses()[0].String()}})
 		lost.WantJoined()
 	})
 

@@ -76,10 +76,10 @@ func (s *site) want(plan string, flags ...string) {
 	}
 }
 
-func (s *site) wantRefusal(code finding.Code, mentions ...string) {
+func (s *site) wantRefusal(code finding.Code, mentions ...string) *finding.Finding {
 	s.t.Helper()
 	report, _ := s.apply()
-	s.c.WantFailure(report, code, mentions...)
+	return s.c.WantFailure(report, code, mentions...)
 }
 
 func TestApplyCreatesGrowsAndShrinks(t *testing.T) {
@@ -161,4 +161,19 @@ func TestApplyCreatesGrowsAndShrinks(t *testing.T) {
 	if a2.Has("/usr/local/bin/muster") || a2.Has("/var/lib/muster/node.key") {
 		t.Error("a2 still has Muster")
 	}
+}
+
+func TestApplyKeepsTheQuorumWhileAServerIsGone(t *testing.T) {
+	s := newSite(t)
+	s.head = "settings:\n  disable-agent: true\n"
+	s1, s2, s3 := s.add("s1", "server", ""), s.add("s2", "server", ""), s.add("s3", "server", "")
+	s.want("s1:create s2:join s3:join")
+	s1.Installed(cluster.Server)
+	s2.Installed(cluster.Server)
+	s3.Destroy()
+	s1.WantFinding(finding.QuorumAtRisk, "s3")
+	s.head, s.hosts = s.head+"  debug: false\n", s.hosts[:2]
+	s1.TypeFix(s.wantRefusal(finding.QuorumAtRisk, "would have no majority"), harness.Fix{Words: map[string]string{"NAME": "s3"}})
+	s.want("s1:reconfigure s2:reconfigure")
+	s.c.WantVoters(s1, s2)
 }

@@ -26,6 +26,8 @@ func TestCharts(t *testing.T) {
 		{name: "bad objects are findings", tell: badChartsAreFindings},
 		{name: "a release that was installed by hand is left alone", tell: releaseByHandIsLeftAlone},
 		{name: "an upgrade deletes no claim", tell: upgradeSparesClaims, fixes: finding.ObjectKept},
+		{name: "a HelmChart goes, though its release cannot", tell: stuckUninstallIsGivenUp, fixes: finding.ChartFailed},
+		{name: "a damaged inventory is forgotten", tell: damagedInventoryIsForgotten, fixes: finding.ManifestInvalid},
 		{name: "failurePolicy and backOffLimit work", tell: failurePoliciesWork},
 		{name: "kill -9 in mid-install heals, and upgrades nothing else", tell: interruptedInstallHeals},
 		{name: "the controller can be turned off", tell: helmControllerTurnsOff},
@@ -176,6 +178,26 @@ func upgradeSparesClaims(t *testing.T, c *harness.Cluster) {
 	testkit.Equal(t, claim(), before)
 	persist(false)
 	s1.WantFixWorks(s1.WantFinding(finding.ObjectKept, "default/store"), harness.Fix{})
+}
+
+func stuckUninstallIsGivenUp(_ *testing.T, c *harness.Cluster) {
+	s1, stuck := c.On("s1"), chart.Greeter("1.0.0")
+	stuck.Templates["hook.yaml"] = "{apiVersion: v1, kind: ConfigMap, metadata: {name: Not_A_Name, annotations: {helm.sh/hook: pre-delete}}}\n"
+	c.Apply(helmManifest("HelmChart", "stuck", chartSpec{"chartContent": stuck.Content()}))
+	wantChartDeployed(c, "stuck")
+	c.Kubectl("delete", "helmchart", "stuck", "--wait=false")
+	s1.WantFixWorks(s1.WantFinding(finding.ChartFailed, "default/stuck"), harness.Fix{})
+	wantNoObjectAt(c, helmChartPath("stuck"))
+	wantGreeting(c, "stuck", "hello")
+}
+
+func damagedInventoryIsForgotten(_ *testing.T, c *harness.Cluster) {
+	s1 := c.On("s1")
+	c.Kubectl("-n", "kube-system", "create", "secret", "generic", "muster-manifest-0", "--type=muster/manifest-inventory", "--from-literal=inventory.json={")
+	dropManifest(s1, "beside.yaml", greetingManifest("beside", "one"))
+	s1.WantFixWorks(s1.WantFinding(finding.ManifestInvalid, "muster-manifest-0"), harness.Fix{})
+	wantGreeting(c, "beside", "one")
+	s1.Shell("rm /var/lib/muster/manifests/beside.yaml")
 }
 
 func failurePoliciesWork(t *testing.T, c *harness.Cluster) {

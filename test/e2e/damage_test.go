@@ -73,7 +73,7 @@ func TestDamagedServerComesBackAsAServer(t *testing.T) {
 	follow := func(c *harness.Cluster, h *harness.Host, mention string) {
 		h.Restart()
 		found := h.WantFinding(finding.StateDamaged, mention)
-		h.WantFixWorks(found, harness.Fix{Server: c.On("s1"), Then: func(string) {
+		h.WantFixWorks(found, harness.Fix{Server: c.On("s1"), Words: map[string]string{"FILE": backupFile}, Then: func(string) {
 			if status, _ := h.TryStatus(); status.Node.Role == "" {
 				h.Restart()
 			}
@@ -104,6 +104,14 @@ func TestDamagedServerComesBackAsAServer(t *testing.T) {
 		spoil(s1, damages[1].script, "membership.json spare/membership.json")
 		follow(c, s1, "backup restore")
 		c.WantVoters(s1)
+	})
+	c.Run("alone, its data, with a backup only elsewhere", func(_ *testing.T, c *harness.Cluster) {
+		mark(c, "kept-elsewhere")
+		takeBackup(s1)
+		spoil(s1, damages[1].script, "etcd")
+		s1.Shell("rm /var/lib/muster/backups/*")
+		follow(c, s1, "backup restore FILE")
+		wantMark(c, "kept-elsewhere")
 	})
 	c.Run("alone, its recovery key", func(_ *testing.T, c *harness.Cluster) {
 		spoil(s1, damages[1].script, "recovery-keys")

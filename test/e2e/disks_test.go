@@ -67,14 +67,36 @@ func TestDataDiskThatIsNotMountedYet(t *testing.T) {
 		}
 	})
 
-	c.Run("reset is the fix for a disk that is gone", func(t *testing.T, c *harness.Cluster) {
-		a1.Reboot()
-		testkit.Equal(t, a1.WantFinding(finding.DataMissing).Commands(), []string{"muster reset"})
-		a1.Output("muster", "reset", "--yes")
-		a1.WantExit(0)
-		a1.Join(cluster.Agent, c.Token(cluster.Agent), harness.NoPods)
-		a1.WantJoined()
+	c.Run("backups start afresh when their disk is gone", func(_ *testing.T, _ *harness.Cluster) {
+		s1.Shell(`umount "$1"`, backups)
+		s1.WantFixWorks(s1.WantFinding(finding.DataMissing, backups+", which is not mounted"), harness.Fix{})
+		s1.Output("muster", "backup", "create")
 	})
+
+	c.Run("a copy under the mount point is used only when asked", func(t *testing.T, _ *harness.Cluster) {
+		a1.Stop()
+		a1.Shell(`umount "$1"; cp -a "/var/lib/disks$1/." "$1"`, data)
+		a1.Restart()
+		a1.WantFixWorks(a1.WantFinding(finding.DataMissing, "holds another copy"), harness.Fix{})
+		testkit.Equal(t, a1.WantJoined().ID, agent.ID)
+	})
+
+	for _, loss := range []struct{ name, script, dir string }{
+		{"a disk that is gone", "rm -r /var/lib/muster", data},
+		{"a data-dir that has changed", "true", "/var/lib/elsewhere"},
+	} {
+		c.Run("reset is the fix for "+loss.name, func(t *testing.T, c *harness.Cluster) {
+			a1.Stop()
+			a1.Shell(loss.script)
+			a1.Start("agent", harness.NoPods, "--data-dir", loss.dir)
+			a1.TypeFix(a1.WantFinding(finding.DataMissing), harness.Fix{})
+			a1.WantExit(0)
+			a1.Join(cluster.Agent, c.Token(cluster.Agent), harness.NoPods, "--data-dir", loss.dir)
+			if a1.WantJoined().ID == agent.ID {
+				t.Error("it has its old key")
+			}
+		})
+	}
 }
 
 func TestWipesDeleteOnlyWhatIsMusters(t *testing.T) {
@@ -130,7 +152,7 @@ func TestWipesDeleteOnlyWhatIsMusters(t *testing.T) {
 
 	c.Run("or has lost its membership", func(t *testing.T, _ *harness.Cluster) {
 		s1.Stop()
-		s1.Shell("echo damaged > /var/lib/muster/membership.json")
+		s1.Shell("echo damaged | tee /var/lib/muster/membership.json /var/lib/muster/spare/membership.json")
 		s1.Output("muster", "backup", "restore", backupIn(t, s1.Muster("reset", "--yes")))
 	})
 }

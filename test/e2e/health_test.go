@@ -14,6 +14,13 @@ import (
 	"muster/test/harness"
 )
 
+var healthStories = []story{
+	{name: "logs and restart", tell: logsAndRestartWork},
+	{name: "a VPN's routing rule", tell: divertedPodsAreNamed, fixes: finding.RouteDiverted},
+	{name: "hung children", tell: hungChildrenAreNamedAndRestarted},
+	{name: "hung supervisor", tell: statusOutlivesAHungSupervisor, fixes: finding.ComponentFailing},
+}
+
 func wantStatus(c *harness.Cluster, on *harness.Host, what string, ok func(harness.Status) bool) {
 	c.Eventually(on.Name+" "+what, func() error {
 		status, err := on.TryStatus()

@@ -282,6 +282,10 @@ func misnamedConfigFileIsRenamed(t *testing.T, c *harness.Cluster) {
 	found := wantStartRefused(t, agent, []string{"agent", harness.NoPods}, finding.ConfigInvalid, "config.yml")
 	agent.WantFixWorks(found, harness.Fix{Then: func(string) { agent.Restart() }})
 	agent.WantJoined()
+
+	agent.WriteFile("/etc/muster/registries.yml", "mirrors: {}\n", 0o600)
+	agent.TypeFix(c.WantFailure(agent.Report("config", "check"), finding.ConfigInvalid, "registries.yml"), harness.Fix{})
+	c.WantSuccess(agent.Report("config", "check"))
 }
 
 func correctedConfigFileTakesEffect(t *testing.T, c *harness.Cluster) {

@@ -70,13 +70,17 @@ func TestStockKubeadmJoinsAfterTheFirstServerIsGone(t *testing.T) {
 		t.Errorf("the status is:\n%s", status)
 	}
 
-	s2.Output("muster", "node", "remove", "k1", "--yes")
-	c.WantRemoved("k1")
-	wantOutput(t, kubectlWith(k1, "/etc/kubernetes/kubelet.conf")("get", "--raw", "/api"), false, "node-removed")
-
 	c.Must(k1.Lab.Service("kubelet").Signal(syscall.SIGKILL))
 	_, err := k1.Lab.Service("kubelet").Wait(t.Context())
 	c.Must(err)
+	heir := c.Host("heir")
+	heir.Join(cluster.Agent, c.Token(cluster.Agent), harness.NoPods, "--node-name", "k1")
+	heir.WantFixWorks(heir.WantFinding(finding.NameInUse, "joined by kubeadm"), harness.Fix{Server: s2})
+	heir.WantJoined()
+	wantOutput(t, kubectlWith(k1, "/etc/kubernetes/kubelet.conf")("get", "--raw", "/api"), false, "node-removed")
+	s2.Output("muster", "node", "remove", "k1", "--yes")
+	c.WantRemoved("k1")
+
 	k1.Shell("rm -rf /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/config.yaml")
 	c.Must(k1.Lab.Service("kubelet").Start([]string{"sh", "-c", startKubelet}))
 	c.Must(k1.Lab.Service("kubeadm").Start([]string{"sh", "-c", command + " --ignore-preflight-errors=all --cri-socket unix://" + outsideSocket}))

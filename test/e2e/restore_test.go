@@ -52,8 +52,7 @@ func TestRestoreOneServerOfThree(t *testing.T) {
 		s1.Restart()
 		s1.WantReady()
 		s2.Boot()
-		s2.WantFinding(finding.ClusterRestored, "has newer data")
-		s1.Output("muster", "recover", "--supersede")
+		s2.WantFixWorks(s2.WantFinding(finding.ClusterRestored, "has newer data"), harness.Fix{Server: s1})
 		s3.Boot()
 		wantFollows(c, s1, s2, s3, a1)
 		c.WantVoters(s1, s2, s3)
@@ -217,6 +216,30 @@ func TestPracticeNeverRollsProductionBack(t *testing.T) {
 	c.WantNotFound(configMaps + "/after")
 }
 
+func TestContestedRestoreReplacesAClusterThatIsThenLost(t *testing.T) {
+	for name, fix := range map[string]struct{ on, mention string }{
+		"as the copy says":  {"spare", "if this is to replace it"},
+		"as the agent says": {"a1", "restored copy"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := startQuickly(t, lab.IPv4)
+			s1, a1, spare := c.On("s1"), c.Agent("a1", harness.NoPods), c.Host("spare")
+			takeBackup(s1)
+			carry(s1, spare, "cluster.backup", "recovery.key")
+			spare.Cut()
+			restoreOn(spare)
+			spare.Start("server", harness.NoPods)
+			spare.WantLog("is ready")
+			spare.Heal()
+			spare.WantFinding(finding.ClusterRestored, "contested")
+			s1.Destroy()
+			a1.Reboot()
+			c.On(fix.on).WantFixWorks(c.On(fix.on).WantFinding(finding.ClusterRestored, fix.mention), harness.Fix{Server: spare})
+			wantFollows(c, spare, a1)
+		})
+	}
+}
+
 func TestTrialRestoreLeavesAClusterThatWasOffAlone(t *testing.T) {
 	c := startQuickly(t, lab.IPv4)
 	s1, s2, a1, spare := c.On("s1"), c.Server("s2", harness.NoPods), c.Agent("a1", harness.NoPods), c.Host("spare")
@@ -282,6 +305,17 @@ func TestBadBackupsChangeNothing(t *testing.T) {
 			s1.WantWell()
 		})
 	}
+	c.Run("the foreign one is wanted after all", func(t *testing.T, c *harness.Cluster) {
+		theirs := other.Status().Cluster.ID
+		carry(other, s1, "cluster.backup", "recovery.key")
+		other.Destroy()
+		s1.TypeFix(c.WantFailure(s1.Report("backup", "restore", backupFile, "--key-file", recoveryKey, "--yes"), finding.StateOtherCluster), harness.Fix{})
+		s1.WantExit(0)
+		restoreOn(s1)
+		s1.Restart()
+		s1.WantReady()
+		testkit.Equal(t, s1.Status().Cluster.ID, theirs)
+	})
 }
 
 func TestRestoreSurvivesAKillAtEachStep(t *testing.T) {

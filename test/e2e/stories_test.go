@@ -41,7 +41,7 @@ func startQuickly(t *testing.T, family lab.Family, flags ...string) *harness.Clu
 func proposesCommand(code finding.Code) bool { return len(finding.New(code, "").Commands()) > 0 }
 
 func TestEveryPrintedFixHasAStory(t *testing.T) {
-	all := slices.Concat(obstacleStories(obstacle.All()), identityStories, removalStories, otherClusterStories, crampedStories, keyStories, exposureStories)
+	all := slices.Concat(obstacleStories(obstacle.All()), identityStories, removalStories, otherClusterStories, crampedStories, keyStories, exposureStories, healthStories)
 	for _, declared := range finding.Catalog {
 		if proposesCommand(declared.Code) && !slices.ContainsFunc(all, func(s story) bool { return s.fixes == declared.Code }) {
 			t.Errorf("no story follows the fix of %s: %s", declared.Code, declared.Fix)

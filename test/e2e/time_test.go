@@ -121,6 +121,19 @@ func TestClusterCreatedUnderAFastClock(t *testing.T) {
 	s1.WantWell()
 }
 
+func TestAuthoritiesAreWarnedOfBeforeTheyEnd(t *testing.T) {
+	c := harness.Start(t, lab.IPv4)
+	s1 := c.Host("s1")
+	const nineteenAndAHalfYears = "-170900h"
+	s1.WriteFile(obstacle.ClockFile, nineteenAndAHalfYears, 0o600)
+	s1.StartWith([]string{obstacle.WrongClock}, "server", harness.NoPods)
+	c.Eventually("the API's certificate is issued", func() error { return s1.Run("test", "-s", "/var/lib/muster/certs/kube-apiserver.crt").Err() })
+	s1.WriteFile(obstacle.ClockFile, "0s", 0o600)
+	s1.WantReady()
+	s1.WantFixWorks(s1.WantFinding(finding.CertificateExpiring, "authorities end"), harness.Fix{})
+	c.Agent("a1", harness.NoPods).WantJoined()
+}
+
 func TestKubeconfigCopyIsWarnedOfBeforeItEnds(t *testing.T) {
 	c := harness.Start(t, lab.IPv4)
 	s1 := c.Host("s1")

@@ -38,8 +38,8 @@ type Cluster struct {
 	hosts  []*Host
 	pods   int
 	guests int
-	// fixed holds, by test, the codes whose printed fixes have worked.
-	fixed map[*testing.T][]finding.Code
+	// fixed holds, by test, the findings whose printed fixes it has typed.
+	fixed map[*testing.T][]*finding.Finding
 }
 
 // Start makes a lab with no hosts. MUSTER_TEST_FAMILY overrides the family.
@@ -97,7 +97,7 @@ func Adopt(t *testing.T, name string) *Cluster {
 }
 
 func manage(t *testing.T, l *lab.Lab, family lab.Family) *Cluster {
-	c := &Cluster{Lab: l, Family: family, t: t, fixed: map[*testing.T][]finding.Code{}}
+	c := &Cluster{Lab: l, Family: family, t: t, fixed: map[*testing.T][]*finding.Finding{}}
 	t.Cleanup(func() {
 		if err := l.Down(); err != nil {
 			t.Errorf("take the lab down: %s", describe(err))
@@ -107,6 +107,7 @@ func manage(t *testing.T, l *lab.Lab, family lab.Family) *Cluster {
 		for _, h := range c.hosts {
 			h.wantLogDiagnosed(t)
 		}
+		c.wantStoriesTold(t)
 		c.keepLogsIfFailed(t)
 	})
 	return c

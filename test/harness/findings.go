@@ -44,6 +44,8 @@ type Fix struct {
 	Server *Host
 	// Token stands for the word TOKEN, unless one of the commands makes a token.
 	Token string
+	// Words stand for the other placeholders, such as FILE.
+	Words map[string]string
 	// Then does what the fix asks for in words, such as using the new token.
 	Then func(token string)
 }
@@ -51,6 +53,13 @@ type Fix struct {
 // WantFixWorks runs the commands of a finding of this node as they are printed,
 // each on the machine that the words around it name, and waits until it clears.
 func (h *Host) WantFixWorks(f *finding.Finding, fix Fix) {
+	h.c.t.Helper()
+	h.TypeFix(f, fix)
+	h.WantCleared(f)
+}
+
+// TypeFix is WantFixWorks for a finding that no node shows, such as a command's. The caller checks the outcome.
+func (h *Host) TypeFix(f *finding.Finding, fix Fix) {
 	h.c.t.Helper()
 	commands, words := f.Commands(), strings.Split(f.Fix, "`")
 	if len(commands) == 0 {
@@ -63,6 +72,9 @@ func (h *Host) WantFixWorks(f *finding.Finding, fix Fix) {
 				on = h.c.AnyServer()
 			}
 		}
+		for placeholder, word := range fix.Words {
+			command = strings.ReplaceAll(command, placeholder, word)
+		}
 		result := on.RunWith(Input{Stdin: "y\n", Env: []string{"PASTED=" + fix.Token}}, "sh", "-c", strings.ReplaceAll(command, "TOKEN", `"$PASTED"`))
 		if err := result.Err(); err != nil {
 			h.c.t.Fatalf("`%s` on %s: %v", command, on.Name, err)
@@ -74,14 +86,15 @@ func (h *Host) WantFixWorks(f *finding.Finding, fix Fix) {
 	if fix.Then != nil {
 		fix.Then(fix.Token)
 	}
-	h.WantCleared(f)
-	h.c.fixed[h.c.t] = append(h.c.fixed[h.c.t], f.Code)
+	h.c.fixed[h.c.t] = append(h.c.fixed[h.c.t], f)
 }
 
 func sendsToServer(before, after string) bool {
 	return strings.Contains(before, "on a server") || strings.Contains(before, "on its server") ||
-		strings.HasPrefix(after, " on a server") || strings.HasPrefix(after, " on it ") || strings.HasPrefix(after, " on the other server")
+		strings.HasPrefix(after, " on a server") || strings.HasPrefix(after, " on it ") || strings.HasPrefix(after, " on the ")
 }
 
-// Fixed reports whether WantFixWorks has passed for the code in the current subtest.
-func (c *Cluster) Fixed(code finding.Code) bool { return slices.Contains(c.fixed[c.t], code) }
+// Fixed reports whether the current subtest has typed a fix of the code.
+func (c *Cluster) Fixed(code finding.Code) bool {
+	return slices.ContainsFunc(c.fixed[c.t], func(f *finding.Finding) bool { return f.Code == code })
+}
