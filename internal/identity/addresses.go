@@ -19,6 +19,9 @@ import (
 // again, as from DHCP, before it makes do with another interface.
 const homePatience = time.Minute
 
+// changePatience outlasts the moment for which a network manager takes an address away, only to give it back.
+const changePatience = time.Second
+
 // Addresses follows the machine's own.
 type Addresses struct {
 	Env    *loop.Env
@@ -30,15 +33,29 @@ type Addresses struct {
 // Run begins a new run when the machine is renumbered, since nearly
 // every component has the address in its configuration. Pods keep running.
 func (a *Addresses) Run(ctx context.Context) {
-	changes := host.WatchAddresses(ctx)
+	now := awaitRenumbering(ctx, a.Node.Self.Addresses, a.current, host.WatchAddresses(ctx))
+	if now == nil {
+		return
+	}
+	a.Env.Log.Info(fmt.Sprintf("this machine's address has changed from %v to %v", a.Node.Self.Addresses, now))
+	a.Env.Fail(a.Record.Change(func(saved *state.Membership) { saved.Self.Addresses = now }))
+	a.Env.End(loop.ErrRestart)
+}
+
+// awaitRenumbering returns the addresses that have replaced own, or nil once ctx has ended.
+func awaitRenumbering(ctx context.Context, own []netip.Addr, current func(roam bool) ([]netip.Addr, bool), changes <-chan struct{}) []netip.Addr {
 	var lostAt time.Time
 	for {
-		now, good := a.current(!lostAt.IsZero() && time.Since(lostAt) > homePatience)
-		if !slices.Equal(now, a.Node.Self.Addresses) {
-			a.Env.Log.Info(fmt.Sprintf("this machine's address has changed from %v to %v", a.Node.Self.Addresses, now))
-			a.Env.Fail(a.Record.Change(func(saved *state.Membership) { saved.Self.Addresses = now }))
-			a.Env.End(loop.ErrRestart)
-			return
+		roam := !lostAt.IsZero() && time.Since(lostAt) > homePatience
+		now, good := current(roam)
+		if !slices.Equal(now, own) {
+			if !latest.Sleep(ctx, changePatience) {
+				return nil
+			}
+			if later, _ := current(roam); slices.Equal(later, now) {
+				return now
+			}
+			continue
 		}
 		pause := loop.CheckInterval
 		if good {
@@ -47,7 +64,7 @@ func (a *Addresses) Run(ctx context.Context) {
 			lostAt = time.Now()
 		}
 		if !latest.Sleep(ctx, pause, changes) {
-			return
+			return nil
 		}
 	}
 }

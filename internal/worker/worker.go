@@ -98,6 +98,7 @@ func (w *Worker) runPods(ctx context.Context) error {
 
 // afterAPI holds back the first start of a kubelet whose Node may be Ready. One that has waited for the API reports
 // before it has checked its CSINode, and so calls the Node NotReady until its next report, 10 s later.
+// The two still race inside the kubelet, so an API that takes seconds to answer can have the same effect.
 func (w *Worker) afterAPI(kubelet supervise.Process) supervise.Process {
 	patience := 2 * time.Second
 	if w.Node.Self.Role == roster.Server {
