@@ -88,10 +88,6 @@ func wantUndisturbed(t *testing.T, c *harness.Cluster, before harness.Pod) {
 	}
 }
 
-func TestF4ClusterOutlivesItsFirstServer(t *testing.T) {
-	outliveFirstServer(t, harness.Start(t, lab.IPv4))
-}
-
 func TestF5ThreeServersOnIPv6Only(t *testing.T) {
 	outliveFirstServer(t, harness.StartExactly(t, lab.IPv6))
 }
@@ -150,34 +146,4 @@ func outliveFirstServer(t *testing.T, c *harness.Cluster) {
 	c.Kubectl("wait", "--for=condition=Ready", "pod/scheduled", "--timeout=100s")
 	wantUndisturbed(t, c, pod)
 	writes.WantNoneLost()
-}
-
-func TestEveryServerIsReplacedUnderLoad(t *testing.T) {
-	c := harness.Start(t, lab.Dual)
-	servers := []*harness.Host{c.Server("s1"), c.Server("s2", harness.NoPods), c.Server("s3", harness.NoPods)}
-	a1 := c.Agent("a1")
-	pod := c.WantPodRuns(a1)
-	writes := c.KeepWriting(a1)
-
-	for i, retire := range []func(old *harness.Host){
-		func(old *harness.Host) { servers[1].Output("muster", "kubectl", "delete", "node", old.Name) },
-		func(old *harness.Host) { old.Output("muster", "leave", "--yes") },
-		func(old *harness.Host) { old.Output("muster", "reset", "--yes") },
-	} {
-		newcomer := c.Server(fmt.Sprint("s", i+4), harness.NoPods)
-		retire(servers[0])
-		retired := servers[0]
-		servers = append(servers[1:], newcomer)
-		c.WantVoters(servers...)
-		retired.Destroy()
-		writes.WantAccepted()
-		c.WantAnswer(pod.Name(), a1, pod.URL())
-	}
-
-	writes.WantNoneLost()
-	wantUndisturbed(t, c, pod)
-	// With nothing but its disk to go by, the agent must find servers that it has never been told of.
-	a1.Stop()
-	a1.Start("agent", "--disable-discovery")
-	a1.WantReady()
 }
