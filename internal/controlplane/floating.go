@@ -17,6 +17,15 @@ import (
 // announcements is how many renewals in a row also tell the LAN, in case one packet is lost.
 const announcements = 3
 
+// LANs are the networks that this machine is on. host.LANs is the real one.
+type LANs interface {
+	// Place returns the address with the interface that it belongs on, if there is one.
+	Place(netip.Addr) (host.Floating, bool)
+	Hold(host.Floating) error
+	Announce(host.Floating) error
+	Release(host.Floating)
+}
+
 // Floating holds the floating addresses that fall to this server.
 type Floating struct {
 	Env  *loop.Env
@@ -25,6 +34,7 @@ type Floating struct {
 	Lead latest.View[roster.Lead]
 	// Works reports whether a server's etcd does.
 	Works func(id string) bool
+	LANs  LANs
 
 	// held counts each address's renewals.
 	held map[host.Floating]int
@@ -40,7 +50,7 @@ func (f *Floating) Run(ctx context.Context) {
 func (f *Floating) hold(due []host.Floating) (err error) {
 	for floating := range f.held {
 		if !slices.Contains(due, floating) {
-			floating.Release()
+			f.LANs.Release(floating)
 			delete(f.held, floating)
 		}
 	}
@@ -48,8 +58,8 @@ func (f *Floating) hold(due []host.Floating) (err error) {
 		if f.held[floating]++; f.held[floating] == 1 {
 			f.Env.Log.Info("taking the floating address " + floating.Address.String())
 		}
-		if err = errors.Join(err, floating.Hold()); f.held[floating] <= announcements {
-			err = errors.Join(err, floating.Announce())
+		if err = errors.Join(err, f.LANs.Hold(floating)); f.held[floating] <= announcements {
+			err = errors.Join(err, f.LANs.Announce(floating))
 		}
 	}
 	return err
@@ -66,9 +76,8 @@ func (f *Floating) due() (due []host.Floating) {
 			continue
 		}
 		addr, _ := endpoint.Address.Addr()
-		interfaces, _ := host.Interfaces()
-		if _, name := host.LAN(interfaces, addr); name != "" {
-			due = append(due, host.Floating{Address: addr, Interface: name})
+		if floating, placed := f.LANs.Place(addr); placed {
+			due = append(due, floating)
 		}
 	}
 	return due

@@ -55,8 +55,18 @@ func (f Floating) address() *netlink.Addr {
 	}
 }
 
+// LANs are the networks that this machine is on.
+type LANs struct{}
+
+// Place returns the address with the interface that it belongs on, if there is one.
+func (LANs) Place(addr netip.Addr) (Floating, bool) {
+	interfaces, _ := Interfaces()
+	_, name := LAN(interfaces, addr)
+	return Floating{Address: addr, Interface: name}, name != ""
+}
+
 // Hold puts the address on the interface, or renews it there.
-func (f Floating) Hold() error {
+func (LANs) Hold(f Floating) error {
 	link, err := netlink.LinkByName(f.Interface)
 	if err != nil {
 		return err
@@ -65,7 +75,7 @@ func (f Floating) Hold() error {
 }
 
 // Release takes the address off.
-func (f Floating) Release() {
+func (LANs) Release(f Floating) {
 	if link, err := netlink.LinkByName(f.Interface); err == nil {
 		// If this fails, the address expires by itself.
 		_ = netlink.AddrDel(link, f.address())
@@ -73,7 +83,7 @@ func (f Floating) Release() {
 }
 
 // Announce tells the LAN that the address is now here.
-func (f Floating) Announce() error {
+func (LANs) Announce(f Floating) error {
 	link, err := net.InterfaceByName(f.Interface)
 	if err != nil {
 		return err

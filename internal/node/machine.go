@@ -15,6 +15,7 @@ import (
 	"muster/internal/payload"
 	"muster/internal/pki"
 	"muster/internal/plan"
+	"muster/internal/podnet"
 	"muster/internal/protocol"
 	"muster/internal/state"
 	"muster/internal/supervise"
@@ -103,7 +104,7 @@ func (m *machine) start(ctx, plumbing context.Context) error {
 		r.spawn(ctx, m.generations.Run, m.lookout.Run)
 	}
 	reporter := &identity.Reporter{Env: r.env, Node: m.node, Ready: &r.ready, Servers: m.keeper.ServersByName, Links: &m.keeper.Links, CertificateEnd: m.renewal.FirstEnd}
-	firewall := &worker.Firewall{Env: r.env, Node: m.node, Interfaces: m.addresses.Interfaces}
+	firewall := &worker.Firewall{Env: r.env, Node: m.node, Interfaces: m.addresses.Interfaces, Check: podnet.CheckFirewall}
 	r.spawn(ctx, m.attachment.Run, reporter.Run, m.addresses.Run, m.upkeep.Run, m.renewal.Run, firewall.Run, m.volumes.Run, r.socket.ServeMetrics)
 	if m.node.Self.NoPods {
 		<-ctx.Done()

@@ -1,4 +1,4 @@
-// Package node assembles a server or an agent from its parts, and starts them in order. It decides nothing.
+// Package node assembles a server or an agent from its parts, starts them in order, and begins again when one asks for that.
 package node
 
 import (

@@ -10,6 +10,7 @@ import (
 	"muster/internal/controller"
 	"muster/internal/controlplane"
 	"muster/internal/datastore"
+	"muster/internal/host"
 	"muster/internal/identity"
 	"muster/internal/join"
 	"muster/internal/keys"
@@ -146,6 +147,7 @@ func (s *server) wireOperations(store *roster.Store, reach *protocol.Reach) {
 		Env: env, Node: node, Roster: store, Lead: lead, Presence: presence, Attempts: joins.Attempts, Trust: m.trust, Helm: controller.PackedHelm(node, m.cache), Ready: &s.run.ready,
 		Client: s.anyAPI, Routes: &m.keeper.Routes, Manifests: &controller.Manifests{Env: env, Node: node, Mesh: s.mesh}, Ask: reach.Ask, Sign: s.registrar.Sign,
 	}
+	floating := &controlplane.Floating{Env: env, Node: node, View: &m.keeper.View, Lead: lead, Works: s.votes.Works, LANs: host.LANs{}}
 	s.admin = &admin.Server{
 		Gated: s.registrar.Gated(), Lead: lead, Votes: s.votes, Ring: s.ring, Children: s.children, Volumes: s.controllers.Provisioner(), Generations: m.generations,
 		Tokens: &admin.Tokens{Node: node, Roster: store, Ring: s.ring, API: s.anyAPI},
@@ -154,7 +156,7 @@ func (s *server) wireOperations(store *roster.Store, reach *protocol.Reach) {
 			Mesh: s.mesh, Reach: reach, Votes: s.votes, Client: s.etcd,
 		},
 		History:     &admin.History{Roster: store, Attempts: joins.Attempts, Presence: presence, Mesh: s.mesh, Reach: reach},
-		Endpoints:   &admin.Endpoints{Node: node, Roster: store, Floating: &controlplane.Floating{Env: env, Node: node, View: &m.keeper.View, Lead: lead, Works: s.votes.Works}},
+		Endpoints:   &admin.Endpoints{Node: node, Roster: store, Floating: floating},
 		Settings:    &admin.Settings{Node: node, Roster: store, Mesh: s.mesh, Backups: s.backups},
 		Backups:     &admin.Backups{Node: node, Mesh: s.mesh, Backups: s.backups, Program: m.programs.Datastore},
 		Kubeconfigs: &keys.Kubeconfigs{Env: env, Node: node, Roster: store, Mesh: s.mesh, Signing: s.ring.Signing(), AwaitGate: s.registrar.AwaitGate},

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"muster/internal/finding"
 	"muster/internal/host"
 	"muster/internal/loop"
 	"muster/internal/plan"
@@ -17,6 +18,8 @@ type Firewall struct {
 	Env        *loop.Env
 	Node       *plan.Node
 	Interfaces func() []host.Interface
+	// Check is podnet.CheckFirewall.
+	Check func(podnet.Openings) *finding.Finding
 }
 
 // Run returns when ctx ends.
@@ -42,6 +45,7 @@ func (f *Firewall) check(context.Context) error {
 			}
 		}
 	}
-	f.Env.Board.Set("firewall's rules", podnet.CheckFirewall(needed).OrNil())
+	needed.Ports = slices.Compact(needed.Ports)
+	f.Env.Board.Set("firewall's rules", f.Check(needed).OrNil())
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"muster/internal/finding"
 	"muster/internal/kube"
 	"muster/internal/latest"
 	"muster/internal/link"
@@ -21,29 +22,46 @@ const (
 	dnsReportInterval = 5 * time.Second
 )
 
+// podNetwork is what the loops below do to the machine.
+type podNetwork interface {
+	Apply(peers []podnet.Peer, routed []netip.Prefix) (warning *finding.Finding, err error)
+	CheckRoutes() error
+	PublishNodeNames([]roster.Peer) error
+	CustomDNSProblems() *finding.Finding
+	RefusedRules() error
+	Resolvers() (kubeletResolvConf string, warning *finding.Finding, err error)
+}
+
+type machineNetwork struct{ podnet.Network }
+
+func (n machineNetwork) Apply(peers []podnet.Peer, routed []netip.Prefix) (*finding.Finding, error) {
+	n.RoutedNetworks = routed
+	return n.Network.Apply(peers)
+}
+
+func (n machineNetwork) CheckRoutes() error {
+	return podnet.Diverted(n.Self.PodCIDRs, n.ClusterCIDRs).OrNil()
+}
+
 // startNetwork keeps the pod network in repair until ctx ends. It returns the
 // kubelet's resolv.conf once the network is set up, and fails only if ctx ends first.
-func (w *Worker) startNetwork(ctx context.Context, network podnet.Network) (string, error) {
+func (w *Worker) startNetwork(ctx context.Context, network podNetwork) (string, error) {
 	var networked latest.Value[bool]
 	var resolvConf latest.Value[string]
 	w.keep(ctx, "pod network", networkInterval, func(context.Context) error {
-		current := network
-		current.RoutedNetworks = w.routedNetworks()
-		warning, err := current.Apply(w.overlayPeers())
+		warning, err := network.Apply(w.overlayPeers(), w.routedNetworks())
 		w.Env.Board.Set("peers' pods", warning.OrNil())
 		if err == nil {
 			networked.Set(true)
 		}
 		return err
 	}, w.View)
-	if network.Backend == podnet.OtherCNI {
+	if w.Node.Backend() == podnet.OtherCNI {
 		w.keep(ctx, "CNI", dnsReportInterval, func(context.Context) error { return podnet.AwaitedCNI() })
 	} else {
-		w.keep(ctx, "routing rules", loop.CheckInterval, func(context.Context) error {
-			return podnet.Diverted(network.Self.PodCIDRs, network.ClusterCIDRs).OrNil()
-		})
+		w.keep(ctx, "routing rules", loop.CheckInterval, func(context.Context) error { return network.CheckRoutes() })
 	}
-	if !network.NoDNS {
+	if w.Node.Settings.Runs(roster.CoreDNS) {
 		w.keep(ctx, "node names", networkInterval, func(context.Context) error {
 			return network.PublishNodeNames(w.View.Get().Peers)
 		}, w.View)

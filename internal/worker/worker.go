@@ -69,7 +69,7 @@ func (w *Worker) runPods(ctx context.Context) error {
 	if w.clearRuntime(ctx, runtime) != nil {
 		return nil
 	}
-	resolvConf, err := w.startNetwork(ctx, network)
+	resolvConf, err := w.startNetwork(ctx, machineNetwork{network})
 	if err != nil || w.startRuntime(ctx, runtime) != nil {
 		return nil
 	}

@@ -83,7 +83,7 @@ func (a *Applier) Sync(ctx context.Context, servers []*Server, switches Switches
 		return a.retryAt, nil
 	}
 	p := &pass{
-		Applier: a, api: &api{a.Client, map[string][]metav1.APIResource{}}, servers: servers,
+		of: a, api: &api{a.Client, map[string][]metav1.APIResource{}}, servers: servers,
 		waiting: map[any]time.Time{}, findings: map[string]*finding.Finding{},
 	}
 	if err := p.run(ctx, switches.Off); err != nil {

@@ -24,7 +24,7 @@ const progressInterval = 3 * time.Second
 
 // pass is one comparison of the folders with the cluster.
 type pass struct {
-	*Applier
+	of      *Applier
 	api     *api
 	servers []*Server
 
@@ -91,7 +91,7 @@ func (p *pass) run(ctx context.Context, off func(string) bool) error {
 
 // lasted reports whether a state has held in every pass for so long, and asks for another pass.
 func (p *pass) lasted(state any, patience time.Duration) bool {
-	p.waiting[state], p.unfinished = cmp.Or(p.since[state], time.Now()), true
+	p.waiting[state], p.unfinished = cmp.Or(p.of.since[state], time.Now()), true
 	return time.Since(p.waiting[state]) >= patience
 }
 
@@ -241,14 +241,14 @@ type version struct {
 
 func (p *pass) apply(ctx context.Context) error {
 	applied, written := map[identity]version{}, map[string]int{}
-	defer func() { p.applied = applied }()
+	defer func() { p.of.applied = applied }()
 	definitions, said := p.definitions(), time.Now()
 	for done, o := range definitions {
 		if time.Since(said) > progressInterval {
-			p.Log.Info(fmt.Sprintf("applying manifests: %d of %d objects are done", done, len(definitions)))
+			p.of.Log.Info(fmt.Sprintf("applying manifests: %d of %d objects are done", done, len(definitions)))
 			said = time.Now()
 		}
-		now := p.applied[o.item.identity]
+		now := p.of.applied[o.item.identity]
 		if digest := digestOf(o.body); now.digest != digest {
 			// An object is recorded before it is made, so that a crash cannot leave one that nobody knows of.
 			if err := o.file.save(ctx, p.api.Raw()); err != nil {
@@ -272,7 +272,7 @@ func (p *pass) apply(ctx context.Context) error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(written)) {
-		p.Log.Info(fmt.Sprintf("applied %d of the objects in the manifest %s", written[name], name))
+		p.of.Log.Info(fmt.Sprintf("applied %d of the objects in the manifest %s", written[name], name))
 	}
 	return nil
 }

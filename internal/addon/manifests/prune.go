@@ -169,7 +169,7 @@ func (p *pass) prune(ctx context.Context) error {
 		}
 		if err == nil && fate == remove {
 			if err = p.api.remove(ctx, d.item, live.UID); err == nil {
-				p.Log.Info(fmt.Sprintf("deleted %s, which was of the manifest %s", d.identity, d.file.File))
+				p.of.Log.Info(fmt.Sprintf("deleted %s, which was of the manifest %s", d.identity, d.file.File))
 			}
 		}
 		switch {

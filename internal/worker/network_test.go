@@ -1,0 +1,112 @@
+package worker
+
+import (
+	"context"
+	"net/netip"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"muster/internal/finding"
+	"muster/internal/host"
+	"muster/internal/latest"
+	"muster/internal/loop"
+	"muster/internal/loop/looptest"
+	"muster/internal/plan/plantest"
+	"muster/internal/podnet"
+	"muster/internal/roster"
+	"muster/internal/roster/rostertest"
+	"muster/internal/testkit"
+)
+
+// fakeNetwork fails as it is told to, and counts the peers that it was last given.
+type fakeNetwork struct {
+	applying, routing latest.Value[error]
+	peers, names      latest.Value[int]
+	routed            latest.Value[[]netip.Prefix]
+}
+
+func (n *fakeNetwork) Apply(peers []podnet.Peer, routed []netip.Prefix) (*finding.Finding, error) {
+	n.peers.Set(len(peers))
+	n.routed.Set(routed)
+	return nil, n.applying.Get()
+}
+
+func (n *fakeNetwork) PublishNodeNames(members []roster.Peer) error {
+	n.names.Set(len(members))
+	return nil
+}
+
+func (n *fakeNetwork) CheckRoutes() error                  { return n.routing.Get() }
+func (n *fakeNetwork) CustomDNSProblems() *finding.Finding { return nil }
+func (n *fakeNetwork) RefusedRules() error                 { return nil }
+
+func (n *fakeNetwork) Resolvers() (string, *finding.Finding, error) { return "resolv.conf", nil, nil }
+
+func TestPodsWaitForTheNetworkWhichThenFollowsTheMembers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, network := plantest.First(t, "a b c"), &fakeNetwork{}
+		env, _ := looptest.Env(t)
+		w := &Worker{Env: env, Node: m.Node, View: &m.Keeper.View}
+		network.applying.Set(finding.New(finding.OverlayBlocked, "no tunnel"))
+		var resolvConf latest.Value[string]
+		testkit.Go(t, func(ctx context.Context) {
+			defer w.tasks.Wait()
+			resolvConf.Set(testkit.Must(w.startNetwork(ctx, network)))
+		})
+		looptest.Pass(time.Hour)
+		testkit.Equal(t, resolvConf.Get(), "")
+		testkit.Equal(t, looptest.Codes(env), []finding.Code{finding.OverlayBlocked})
+
+		network.applying.Set(nil)
+		looptest.Pass(loop.LongestRetry)
+		testkit.Equal(t, resolvConf.Get(), "resolv.conf")
+		testkit.Equal(t, []int{network.peers.Get(), network.names.Get()}, []int{2, 3})
+
+		view := m.Keeper.View.Get()
+		view.Peers, view.Cluster.Settings.RoutedNetworks = view.Servers("c"), rostertest.Prefixes("198.51.100.0/24")
+		m.Keeper.View.Set(view)
+		looptest.Pass(0)
+		testkit.Equal(t, []int{network.peers.Get(), network.names.Get()}, []int{1, 2})
+		testkit.Equal(t, network.routed.Get(), view.Cluster.Settings.RoutedNetworks)
+
+		network.routing.Set(finding.New(finding.RouteDiverted, "a rule takes the pods' range"))
+		looptest.Pass(loop.CheckInterval)
+		testkit.Equal(t, looptest.Codes(env), []finding.Code{finding.RouteDiverted})
+		network.routing.Set(nil)
+		looptest.Pass(loop.CheckInterval)
+		testkit.Equal(t, looptest.Codes(env), nil)
+	})
+}
+
+func TestFirewallIsAskedForWhatThisNodeNeedsUntilItOpens(t *testing.T) {
+	for noPods, ports := range map[bool][]string{false: {"6443/tcp", "8472/udp"}, true: {"6443/tcp"}} {
+		synctest.Test(t, func(t *testing.T) {
+			m := plantest.First(t, "a")
+			env, _ := looptest.Env(t)
+			m.Node.Self.NoPods = noPods
+			own := netip.PrefixFrom(m.Node.Self.Addresses[0], 24)
+			var asked latest.Value[podnet.Openings]
+			var verdict latest.Value[*finding.Finding]
+			verdict.Set(finding.New(finding.FirewallClosed, "closed"))
+			testkit.Go(t, (&Firewall{
+				Env: env, Node: m.Node,
+				Interfaces: func() []host.Interface {
+					return []host.Interface{{Name: "eth0", Prefixes: []netip.Prefix{own}}, {Name: "eth1", Prefixes: rostertest.Prefixes("172.30.0.1/24")}}
+				},
+				Check: func(needed podnet.Openings) *finding.Finding {
+					asked.Set(needed)
+					return verdict.Get()
+				},
+			}).Run)
+			looptest.Pass(0)
+			testkit.Equal(t, asked.Get().Ports, ports)
+			testkit.Equal(t, asked.Get().Networks, []netip.Prefix{own.Masked()})
+			testkit.Equal(t, asked.Get().Pods == nil, noPods)
+			testkit.Equal(t, looptest.Codes(env), []finding.Code{finding.FirewallClosed})
+			verdict.Set(nil)
+			looptest.Pass(networkInterval)
+			testkit.Equal(t, looptest.Codes(env), nil)
+		})
+	}
+}
