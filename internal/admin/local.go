@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"os"
 	"slices"
 
@@ -101,11 +100,13 @@ func (s *Socket) probePeers(ctx context.Context, _ wire.None) (doctor.Matrix, er
 	return matrix, nil
 }
 
+var errNotJoined = finding.New(finding.NotFound, "this node has not joined a cluster yet").WithFix("its status says what it is waiting for")
+
 func (s *Socket) listCertificates(context.Context, wire.None) (api.Certificates, error) {
 	if local := s.Local.Get(); local != nil {
 		return local.Renewal.List(), nil
 	}
-	return api.Certificates{}, finding.New(finding.NotFound, "this node has not joined a cluster yet").WithFix("its status says what it is waiting for")
+	return api.Certificates{}, errNotJoined
 }
 
 func (s *Socket) renewCertificates(ctx context.Context, _ wire.None) (api.Certificates, error) {
@@ -125,7 +126,7 @@ func (s *Socket) renewCertificates(ctx context.Context, _ wire.None) (api.Certif
 func (s *Socket) addSeed(ctx context.Context, endpoint address.Endpoint) (wire.None, error) {
 	local, err := s.Local.Await(ctx, func(local *Local) bool { return local != nil })
 	if err != nil {
-		return wire.None{}, errors.New("this node has not joined yet")
+		return wire.None{}, errNotJoined
 	}
 	local.Keeper.Hint(endpoint)
 	return wire.None{}, local.Record.Change(func(saved *state.Membership) {

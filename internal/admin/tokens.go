@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -84,8 +83,11 @@ func (t *Tokens) createForKubeadm(ctx context.Context, request api.TokenRequest)
 			entrances = append(entrances, server.Endpoints()...)
 		}
 	}
-	if err := t.API.AddBootstrapToken(ctx, record, secret); err != nil || len(entrances) == 0 {
-		return api.NewToken{}, errors.Join(errors.New("the API has not stored the token"), err)
+	if len(entrances) == 0 {
+		return api.NewToken{}, finding.New(finding.NotAllowed, "no server runs the Kubernetes API, which kubeadm joins through").WithFix("add a server that does")
+	}
+	if err := t.API.AddBootstrapToken(ctx, record, secret); err != nil {
+		return api.NewToken{}, finding.New(finding.APIFailing, "the API has not stored the token").With("error", "%.600v", err).WithFix("remove the cause that the error names, and try again")
 	}
 	text, pin := record.ID+"."+secret, pki.PinOf(t.Ring.Signing().Get().Authorities[pki.ServerCA].Certificate)
 	return api.NewToken{Token: api.DescribeToken(&record), Text: text, JoinCommand: shellescape.QuoteCommand([]string{

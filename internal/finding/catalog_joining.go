@@ -24,7 +24,7 @@ var joiningCatalog = []Declaration{
 	},
 	{
 		Code: ConnectionLost, Kind: "Reach", Severity: Error,
-		Meaning: "A connection to another node was made, and then broke or stalled before the answer came. That node has stopped, is overloaded, or the path has failed.",
+		Meaning: "A connection to another node broke or stalled before the answer came, or is not back yet. That node has stopped, is overloaded, or the path has failed.",
 		Fix:     "read the status of that node, and check the path to it; a running node tries again by itself",
 	},
 	{

@@ -3,7 +3,6 @@ package identity
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -230,7 +229,7 @@ func (g *Generations) Supersede(ctx context.Context, _ wire.None) (wire.None, er
 
 func (g *Generations) edit(ctx context.Context, change func(*roster.Generation)) error {
 	if g.Server.Gated.Get() == nil {
-		return errors.New("the roster is not open yet")
+		return loop.Symptom(finding.New(finding.QuorumLost, "this server has not read the roster from etcd yet").WithFix("wait until it is ready; its status says what for"))
 	}
 	return g.Server.Roster.Change(ctx, func(members *roster.State) error {
 		members.EditCluster(func(c *roster.Cluster) { change(&c.Generation) })

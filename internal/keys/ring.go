@@ -103,7 +103,8 @@ func (r *Ring) Load(ctx context.Context) error {
 	}
 }
 
-var errKeysMissing = errors.New("no server in reach has the cluster's newest keys")
+var errKeysMissing = loop.Symptom(finding.New(finding.ConnectionLost, "no server in reach has the cluster's newest keys").
+	WithFix("start the other servers, or open the path to them"))
 
 // Fetch asks the other servers for those of the keys that this one lacks.
 func (r *Ring) Fetch(ctx context.Context, wanted pki.Wanted) error {

@@ -2,7 +2,6 @@ package protocol
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/link"
+	"muster/internal/loop"
 	"muster/internal/roster"
 	"muster/internal/wire"
 )
@@ -65,7 +65,7 @@ func (r *Reach) Online(ctx context.Context) []string {
 	return slices.Compact(slices.Sorted(slices.Values(ids)))
 }
 
-var errNotAttached = errors.New("the member is attached to no server in reach")
+var errNotAttached = loop.Symptom(finding.New(finding.ConnectionLost, "the member is attached to no server in reach"))
 
 // OpenTo opens a stream to a member: on its own session, or else through a
 // server that it is attached to, as when it can reach only one.

@@ -4,7 +4,6 @@ package protocol
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -23,7 +22,8 @@ const (
 )
 
 // ErrNoLink is the outcome of a request with nobody to put it to.
-var ErrNoLink = errors.New("no server is in reach")
+var ErrNoLink = loop.Symptom(finding.New(finding.ConnectionLost, "no server is in reach").
+	WithFix("try again in a moment; if it lasts, this node's status says why"))
 
 // Unanswered is the diagnosis of a request that got no reply.
 var Unanswered = finding.New(finding.ConnectionLost, "another node has not answered a request")

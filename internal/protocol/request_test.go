@@ -36,5 +36,6 @@ func TestWhoseAnswerCounts(t *testing.T) {
 		testkit.Code(t, testkit.Err(name.AskAny(ctx, looptest.Callers(refusing, well)(), wire.None{})), finding.PeerUnreachable)
 		testkit.Code(t, testkit.Err(name.AskFirst(ctx, looptest.Callers(old, well)(), wire.None{})), finding.VersionSkew)
 		testkit.Equal(t, testkit.Err(name.AskFirst(ctx, nil, wire.None{})), ErrNoLink)
+		testkit.Code(t, ErrNoLink, finding.ConnectionLost)
 	})
 }
