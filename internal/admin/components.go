@@ -53,7 +53,8 @@ func (s *Socket) restartComponent(ctx context.Context, name string) (wire.None, 
 	for _, child := range s.components() {
 		names = append(names, child.Name)
 	}
-	return wire.None{}, finding.New(finding.NotFound, "this node runs no component %.40q", name).With("it runs", "%s", strings.Join(names, ", "))
+	return wire.None{}, finding.New(finding.NotFound, "this node runs no component %.40q", name).With("it runs", "%s", strings.Join(names, ", ")).
+		WithFix("name one of those, or run the command on the node that has it")
 }
 
 func (s *Members) readLog(ctx context.Context, request api.LogRequest) (piece logbook.Piece, err error) {

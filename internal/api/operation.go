@@ -32,7 +32,7 @@ func (o Operation[Request, Reply]) timeout() time.Duration {
 	if slices.Contains([]string{string(CreateBackup), string(TakeBackup), string(VerifyBackup)}, string(o)) {
 		return backup.Longest
 	}
-	if slices.Contains([]string{string(GetStatus), string(Pulse)}, string(o)) {
+	if slices.Contains([]string{string(GetStatus), string(Pulse), string(CheckRestart)}, string(o)) {
 		return promptTimeout
 	}
 	return Timeout
@@ -54,9 +54,17 @@ func (o Operation[Request, Reply]) Call(ctx context.Context, paths state.Paths, 
 		}
 	}
 	if _, diagnosed := errors.AsType[*finding.Finding](err); err != nil && !diagnosed {
-		return reply, finding.New(finding.NotRunning, "Muster is not running on this machine").With("socket", "%s does not answer", paths.ControlSocket())
+		return reply, notRunning(paths)
 	}
 	return reply, err
+}
+
+func notRunning(paths state.Paths) error {
+	f := finding.New(finding.NotRunning, "Muster is not running on this machine").With("socket", "%s does not answer", paths.ControlSocket())
+	if !paths.HasJoined() {
+		return f
+	}
+	return f.WithFix("start it as you did before; or run %s, which starts it as a service, or says why it cannot", finding.Command("muster", "install"))
 }
 
 func hung(conn net.Conn, waited time.Duration) error {

@@ -86,10 +86,14 @@ func (s *Server) keepRecoveryKey(ctx context.Context) error {
 	if cluster.Backups.Recipient == "" && !s.Lead.Get().Own {
 		return nil
 	}
-	// Its lack is a finding only when a backup fails for it.
-	if _, err := s.recoveryKeys(ctx); !finding.Is(err, finding.BackupFailed) {
+	_, err := s.recoveryKeys(ctx)
+	switch {
+	case !finding.Is(err, finding.BackupFailed):
 		return loop.Symptom(err)
+	case len(s.Roster.Latest.Get().Servers()) == 1:
+		return finding.From(err).AsWarning()
 	}
+	// Another server may be about to answer, so the lack is a finding only when a backup fails for it.
 	return nil
 }
 

@@ -48,6 +48,7 @@ func rejoinCommand() *cobra.Command {
 		Use: "rejoin", Short: "Enrol this machine afresh, and set its old state aside",
 		Long: "Enrol this machine with a new key, under its old name unless another is given. Its old state is\n" +
 			"moved to set-aside/ in the data directory, and only once the cluster has accepted the new key.\n" +
+			"Its pods start afresh, but for those that have no controller, which are gone. Volumes stay.\n" +
 			"On a cluster's only server it takes a backup first, and asks.",
 		Example: "  muster rejoin --token muster1-agent-…\n  muster rejoin --token muster1-agent-… --with-node-id",
 	}
@@ -61,7 +62,7 @@ func rejoinCommand() *cobra.Command {
 			if err := backUpFirst(cmd, cfg); err != nil {
 				printFindings(cmd.ErrOrStderr(), []*finding.Finding{finding.From(err).AsWarning()})
 			}
-			return console.Confirm(cmd, "This machine is its cluster's only server, so that cluster ends, and its pods here stop. Its state is set aside.")
+			return console.Confirm(cmd, "This machine knows of no other server. If it is the only one, its cluster ends. Its pods here stop, and its state is set aside.")
 		})
 		if err != nil {
 			return err

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -93,7 +94,8 @@ func printRevived(out io.Writer, revived offline.Revived) {
 		{"Servers", serversFate + "; remove those that are gone, with `muster node remove`", revived.Servers},
 		{"Agents", "return by themselves; on another network, run `muster repoint ADDRESS` on each", revived.Agents},
 		{"Joined since", "wait for `muster node readmit --all`", revived.JoinedSince},
-		{"Removed since", "stay out", revived.RemovedSince},
+		// A machine that has enrolled afresh is in both lists, under two keys.
+		{"Removed since", "stay out", slices.DeleteFunc(slices.Clone(revived.RemovedSince), func(name string) bool { return slices.Contains(revived.JoinedSince, name) })},
 	} {
 		if len(group.names) > 0 {
 			rows = append(rows, []string{group.label, strings.Join(group.names, ", ") + ": " + group.fate})

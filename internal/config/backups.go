@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"muster/internal/finding"
 
@@ -82,8 +83,12 @@ func parseSchedule(text string) (string, error) {
 	if strings.Contains(text, "TZ=") && !strings.Contains(text, " ") {
 		return "", errors.New("must have a schedule after the time zone")
 	}
-	if _, err := cron.ParseStandard(text); err != nil {
+	schedule, err := cron.ParseStandard(text)
+	if err != nil {
 		return "", errors.New("must be five cron fields such as \"0 */12 * * *\", or such as @daily or @every 6h")
+	}
+	if schedule.Next(time.Now()).IsZero() {
+		return "", errors.New("must name a day that exists")
 	}
 	return text, nil
 }

@@ -359,6 +359,14 @@ func TestTokenFileEncodings(t *testing.T) {
 	}
 }
 
+func TestScheduleThatNeverComesIsAMistake(t *testing.T) {
+	for schedule, mistakes := range map[string]int{"0 0 30 2 *": 1, "0 0 29 2 *": 0} {
+		if c := (input{scope: Server, file: "etcd-snapshot-schedule-cron: " + schedule}).mustLoad(t); len(c.BackupMistakes) != mistakes {
+			t.Errorf("the mistakes of %q are %v", schedule, c.BackupMistakes)
+		}
+	}
+}
+
 func TestMistakeInABackupSettingStopsNothing(t *testing.T) {
 	for _, scope := range []Scope{Server, Local, Restore} {
 		c := input{scope: scope, file: "etcd-snapshot-retention: 0\netcd-snapshot-schedule-cron: TZ=UTC\netcd-s3-retention: 9"}.mustLoad(t)

@@ -70,7 +70,12 @@ func (b *Board) record(source string, err error, symptom bool) {
 	}
 	if old := b.announced[source]; old != nil && (err == nil || b.slots[source].Code != old.Code) {
 		delete(b.announced, source)
-		b.notify(old, false)
+		if slices.ContainsFunc(slices.Collect(maps.Values(b.announced)), func(other *Finding) bool { return other.Code == old.Code }) {
+			// The code has not cleared while another source has it.
+			b.changed.Set(struct{}{})
+		} else {
+			b.notify(old, false)
+		}
 	}
 	visible := b.visible()
 	for _, name := range slices.Sorted(maps.Keys(b.slots)) {

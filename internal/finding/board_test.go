@@ -37,6 +37,9 @@ func TestBoardAnnouncesChangesAndNotRetries(t *testing.T) {
 		{"etcd", finding.ComponentFailing, "", "[disk-full]"},
 		{"disk", "", "-disk-full+component-failing", "[component-failing]"},
 		{"disk", finding.DiskFull, "+disk-full", "[disk-full]"},
+		{"backups", finding.DiskFull, "+disk-full", "[disk-full disk-full]"},
+		{"disk", "", "", "[disk-full]"},
+		{"backups", "", "-disk-full", "[component-failing]"},
 	} {
 		var err error
 		if step.code != "" {

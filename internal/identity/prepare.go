@@ -61,10 +61,12 @@ func Prepare(ctx context.Context, load func() (*config.Config, error), role rost
 // CheckStart returns what in the settings would end a run that began now.
 func CheckStart(ctx context.Context, load func() (*config.Config, error), role roster.Role) error {
 	cfg, err := load()
-	if err == nil {
-		_, err = plan.Checked(ctx, cfg, role)
+	if err != nil {
+		return err
 	}
-	return err
+	paths := state.NewPaths(cfg.DataDir)
+	_, err = plan.Checked(ctx, cfg, role)
+	return cmp.Or(paths.CheckState(), paths.CheckOwnership(), err)
 }
 
 // DiskSlot is the board's, for what AwaitDisk waits for.

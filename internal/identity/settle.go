@@ -23,6 +23,9 @@ import (
 // Settle works out what this run of a member is, and stores that before anything acts on it.
 func Settle(env *loop.Env, p *plan.Plan, started time.Time) (*plan.Node, *state.Record, error) {
 	membership := p.Identity.Membership
+	for _, name := range p.Paths.TakenFromSpares(p.Identity) {
+		env.Log.Warn(name + " is damaged, and its second copy takes its place")
+	}
 	if err := cmp.Or(p.Paths.SaveKey(p.Identity), clearStale(env.Log, p.Paths, membership)); err != nil {
 		return nil, nil, err
 	}

@@ -160,6 +160,14 @@ func TestNamePassesToAReimagedMachineButNotToATwin(t *testing.T) {
 	testkit.Equal(t, member(cluster, "original").Phase, roster.Removed)
 }
 
+func TestServerThatHasJustStartedDoesNotCallAHolderOnline(t *testing.T) {
+	cluster := jointest.Start(t)
+	enrolment := cluster.Enrolment(cluster.Token(t, roster.Token{}), rostertest.Agent("pi-4"))
+	testkit.OK(t, enrol(t, "original", enrolment))
+	cluster.Presence.Retain(func(string) bool { return false })
+	testkit.Code(t, enrol(t, "reimaged", enrolment), finding.ServerBusy)
+}
+
 func TestLeave(t *testing.T) {
 	cluster, keeper := joined(t)
 	attach(t, keeper)

@@ -101,11 +101,12 @@ func (s *Server) identifyToken(ctx context.Context, c *caller, request enrolRequ
 var errDryRun = errors.New("dry run")
 
 func (s *Server) reserve(ctx context.Context, c *caller, request enrolRequest) (Welcome, error) {
-	admit := (*roster.State).Reserve
+	admit, unheard := (*roster.State).Reserve, false
 	if request.Promote && request.Application.Role == roster.Server {
 		admit = (*roster.State).Promote
 	} else if holder := s.Roster.Latest.Get().Named(request.Application.Name, roster.Active); holder != nil {
 		s.Presence.challenge(holder.ID, c.key.MemberID())
+		unheard = s.Presence.awaited(holder.ID)
 	}
 	var welcome Welcome
 	err := s.update(ctx, c, func(state *roster.State) error {
@@ -119,8 +120,12 @@ func (s *Server) reserve(ctx context.Context, c *caller, request enrolRequest) (
 		welcome = Welcome{*state.Cluster, member.Peer, state.Cluster.Keys.Trusted(s.Authorities)}
 		return nil
 	})
-	if errors.Is(err, errDryRun) {
+	switch {
+	case errors.Is(err, errDryRun):
 		err = nil
+	case unheard && finding.Is(err, finding.NameInUse):
+		err = finding.New(finding.ServerBusy, "the server has just started, and does not know yet whether %q is running", request.Application.Name).
+			WithFix("wait some seconds; the join is tried again by itself")
 	}
 	return welcome, err
 }

@@ -131,9 +131,17 @@ func (p *Presence) Online(id string) bool {
 		return true
 	}
 	member := p.read(id)
+	if p.awaited(id) {
+		return true
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return member.current != nil || p.joining[id] > 0 || time.Since(member.vouched) < vouchedFor || (member.lastSeen.IsZero() && time.Since(p.started) < reconnectGrace)
+	return member.current != nil || p.joining[id] > 0 || time.Since(member.vouched) < vouchedFor
+}
+
+// awaited reports whether this server has only just started, and has heard nothing of the member yet.
+func (p *Presence) awaited(id string) bool {
+	return p.Seen(id).IsZero() && time.Since(p.started) < reconnectGrace
 }
 
 // Seen returns when the member was last connected: now, if it is; zero, if not since this server started.

@@ -1,12 +1,15 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"os"
 
 	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/plan"
+	"muster/internal/registries"
 	"muster/internal/roster"
 	"muster/internal/state"
 )
@@ -29,8 +32,14 @@ func CheckConfig(ctx context.Context, path string) ([]config.Verdict, []*finding
 		return verdicts, problems
 	}
 	p, err := plan.New(ctx, cfg, role, identity)
-	if err == nil {
-		err = errors.Join(p.CheckSettings(), p.CheckBackups())
+	if err != nil {
+		return verdicts, finding.All(err)
+	}
+	err = errors.Join(p.CheckSettings(), p.CheckBackups())
+	// Another file may be meant for another machine.
+	if path == config.DefaultFile && os.Geteuid() == 0 {
+		_, registriesErr := registries.Load(cfg.PrivateRegistry)
+		err = errors.Join(cmp.Or(p.Paths.CheckState(), p.Paths.CheckOwnership(), err, p.CheckNodeIPs()), registriesErr)
 	}
 	return verdicts, finding.All(err)
 }

@@ -13,7 +13,6 @@ import (
 	"muster/internal/plan"
 	"muster/internal/roster"
 	"muster/internal/state"
-	"muster/internal/wire"
 )
 
 // IsOneOfSeveralServers reports whether wiping this node without a word would cost its cluster a vote.
@@ -63,11 +62,14 @@ func Leave(ctx context.Context, cfg *config.Config) (*Departure, error) {
 func leave(ctx context.Context, p *plan.Plan) error {
 	membership := p.Identity.Membership
 	isServer := membership.Self.Role == roster.Server
-	status, _ := api.GetStatus.Call(ctx, p.Paths, wire.None{})
+	instance, err := ownInstance(ctx, p.Paths)
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, api.Timeout)
 	defer cancel()
 	for accepted := false; ; accepted = true {
-		err := p.Client().Leave(ctx, identity.KnownServers(p.Paths, membership), identity.Trust(p.Paths, membership), status.Instance)
+		err := p.Client().Leave(ctx, identity.KnownServers(p.Paths, membership), identity.Trust(p.Paths, membership), instance)
 		switch {
 		case finding.Is(err, finding.NodeRemoved, finding.NodeUnknown), err == nil && !isServer:
 			return nil

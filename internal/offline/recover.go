@@ -39,8 +39,13 @@ func Recover(ctx context.Context, cfg *config.Config, supersedes bool, confirm f
 			return Revived{}, finding.New(finding.NotAllowed, "this machine holds none of the cluster's data").
 				WithFix("run the command on a server that has survived; with none, restore a backup")
 		case r.machine.status.Cluster.Quorum && supersedes:
-			_, err := api.Supersede.Call(ctx, r.machine.paths, wire.None{})
-			return Revived{}, err
+			if _, err := api.Supersede.Call(ctx, r.machine.paths, wire.None{}); !finding.Is(err, finding.QuorumLost) {
+				return Revived{}, err
+			}
+			// etcd takes some seconds to notice that its majority has gone.
+			if r.machine.status, err = api.GetStatus.Call(ctx, r.machine.paths, wire.None{}); err != nil {
+				return Revived{}, err
+			}
 		}
 		if err := plan.CheckUpgrade(r.machine.paths, r.old); err != nil {
 			return Revived{}, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"muster/internal/address"
 	"muster/internal/api"
@@ -11,6 +12,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/identity"
 	"muster/internal/join"
+	"muster/internal/latest"
 	"muster/internal/pki"
 	"muster/internal/plan"
 	"muster/internal/roster"
@@ -44,7 +46,7 @@ func Rejoin(ctx context.Context, cfg *config.Config, confirm func() error) (Rejo
 	if err := confirm(); err != nil {
 		return Rejoined{}, err
 	}
-	membership, err := identity.EnrolOnce(ctx, p, func(membership *state.Membership) error {
+	membership, err := enrolPatiently(ctx, p, func(membership *state.Membership) error {
 		if old != nil {
 			membership.FormerClusters = slices.Compact(append(old.FormerClusters, old.Cluster.ID))
 		}
@@ -57,6 +59,16 @@ func Rejoin(ctx context.Context, cfg *config.Config, confirm func() error) (Rejo
 	}
 	rejoined := Rejoined{api.Describe(membership.Self, t.running), membership.Cluster.ID, t.running}
 	return rejoined, t.adopt(ctx, func(status api.Status) bool { return status.Node.ID == membership.Self.ID })
+}
+
+// enrolPatiently waits for a server that is busy, as one is that has just been recovered.
+func enrolPatiently(ctx context.Context, p *plan.Plan, save func(*state.Membership) error) (*state.Membership, error) {
+	for began := time.Now(); ; {
+		membership, err := identity.EnrolOnce(ctx, p, save)
+		if !finding.Is(err, finding.ServerBusy) || time.Since(began) > api.Timeout || !latest.Sleep(ctx, time.Second) {
+			return membership, err
+		}
+	}
 }
 
 // planRejoin carries over the name, role, settings and servers that the machine had, unless others are given.

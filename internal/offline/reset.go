@@ -35,7 +35,7 @@ func CheckWipe(ctx context.Context, cfg *config.Config) error {
 
 // waitsForState reports whether the node has found nothing in its own data directory, and so uses none.
 func waitsForState(status api.Status) bool {
-	return status.Node.Role == "" && slices.ContainsFunc(status.Findings, func(f *finding.Finding) bool { return f.Code == finding.DataMissing })
+	return status.Node.ID == "" && slices.ContainsFunc(status.Findings, func(f *finding.Finding) bool { return f.Code == finding.DataMissing })
 }
 
 // Wipe stops this node and its pods, and removes what Muster made on this

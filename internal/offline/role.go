@@ -19,7 +19,6 @@ import (
 	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/version"
-	"muster/internal/wire"
 )
 
 // HasOtherRole reports whether this machine is a member that its own disk, or the roster, does not have in that role.
@@ -119,11 +118,14 @@ func promote(ctx context.Context, p *plan.Plan) error {
 
 func demote(ctx context.Context, p *plan.Plan) error {
 	membership := p.Identity.Membership
-	status, _ := api.GetStatus.Call(ctx, p.Paths, wire.None{})
+	instance, err := ownInstance(ctx, p.Paths)
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, api.Timeout)
 	defer cancel()
 	for accepted := false; ; accepted = true {
-		role, err := p.Client().Demote(ctx, identity.KnownServers(p.Paths, membership), identity.Trust(p.Paths, membership), status.Instance)
+		role, err := p.Client().Demote(ctx, identity.KnownServers(p.Paths, membership), identity.Trust(p.Paths, membership), instance)
 		switch {
 		case role == roster.Agent:
 			return nil

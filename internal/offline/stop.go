@@ -61,6 +61,27 @@ func stopAndLock(ctx context.Context, paths state.Paths) (state.Lock, error) {
 	}
 }
 
+// ownInstance is that of the node that runs here, or empty if none does. One that is stopping has closed its socket and still holds
+// its links, so a command that spoke for it then would be taken for a copy of it.
+func ownInstance(ctx context.Context, paths state.Paths) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	for {
+		status, err := api.GetStatus.Call(ctx, paths, wire.None{})
+		if !finding.Is(err, finding.NotRunning) {
+			return status.Instance, err
+		}
+		lock, err := paths.Lock()
+		if !finding.Is(err, finding.AlreadyRunning) {
+			lock.Release()
+			return "", err
+		}
+		if !latest.Sleep(ctx, loop.PollInterval) {
+			return "", err
+		}
+	}
+}
+
 // shutDownPods runs containerd for the purpose: with the kubelet there, the pods would only start again.
 func shutDownPods(ctx context.Context, paths state.Paths) (err error) {
 	runtime := containers.Runtime{Paths: paths, Outside: containers.Outside(paths)}

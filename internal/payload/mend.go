@@ -12,7 +12,7 @@ import (
 )
 
 // Mend unpacks again those programs under root that are damaged, and returns their names. Unless it is
-// thorough it reads only their start, which shows one that is empty, cut short or zeroed.
+// thorough it reads only their start and their time, which show one that is empty, cut short, zeroed or written to.
 func Mend(root string, thorough bool) ([]string, error) {
 	u, err := ownUnpacker()
 	if err != nil {
@@ -47,6 +47,9 @@ func (s slot) holds(file *zip.File, thorough bool) bool {
 	defer program.Close()
 	info, err := program.Stat()
 	if err != nil || uint64(info.Size()) != file.UncompressedSize64 {
+		return false
+	}
+	if mark, err := os.Stat(s.mark("boot")); err == nil && info.ModTime().After(mark.ModTime()) {
 		return false
 	}
 	if thorough {

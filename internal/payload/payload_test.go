@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"muster/internal/finding"
 )
@@ -87,6 +88,8 @@ func TestWhatIsTrusted(t *testing.T) {
 			must(t, err)
 			s := slot{programs.Dir, "node"}
 			must(t, os.WriteFile(s.program(), []byte(c.onDisk), 0o755))
+			// It stands for what was unpacked, and not for a later write.
+			must(t, os.Chtimes(s.program(), time.Time{}, time.Now().Add(-time.Hour)))
 			must(t, os.Link(s.program(), filepath.Join(root, "running")))
 			must(t, os.WriteFile(s.mark("partial"), []byte("left by a killed caller"), 0o755))
 			for _, kind := range c.lostMarks {
@@ -217,11 +220,18 @@ func TestPruneSparesVersionsInUse(t *testing.T) {
 
 func TestDamagedProgramIsUnpackedAgain(t *testing.T) {
 	source := build(t, "code", [2]string{"node", "program"}, [2]string{"kubectl", "k"})
-	for damage, needsEveryByte := range map[string]bool{"": false, "pro": false, "\x00\x00\x00\x00\x00\x00\x00": false, "pro\x00ram": true} {
+	const written = "prog\x00am"
+	for damage, needsEveryByte := range map[string]bool{"": false, "pro": false, "\x00\x00\x00\x00\x00\x00\x00": false, "pro\x00ram": true, written: false} {
 		root := t.TempDir()
 		programs, err := unpackIn("1", source, root, "node")
 		must(t, err)
 		must(t, os.WriteFile(programs.Path("node"), []byte(damage), 0o755))
+		// A disk that fails leaves the file's time as it was.
+		changed := time.Now().Add(-time.Hour)
+		if damage == written {
+			changed = time.Now().Add(time.Hour)
+		}
+		must(t, os.Chtimes(programs.Path("node"), changed, changed))
 		u := &unpacker{source: source, boot: []byte("1")}
 		mended, err := u.mend(root, needsEveryByte)
 		u.syncing.Wait()

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"os"
 	"os/user"
 	"slices"
 	"strconv"
@@ -144,6 +145,9 @@ func (p *Plan) checkDuties() error {
 // CheckBackups is no part of Check: a server starts whatever is wrong with them, and reports it. It goes by what is given
 // here, and not by what the cluster has stored.
 func (p *Plan) CheckBackups() error {
+	if info, err := os.Stat(p.Config.SnapshotDir); err == nil && !info.IsDir() {
+		return finding.New(finding.ConfigInvalid, "etcd-snapshot-dir %s is not a folder", p.Config.SnapshotDir).With("where", "%s", p.Config.Origin("etcd-snapshot-dir"))
+	}
 	given := backup.SettingsIn(p.Config)
 	if p.Role != roster.Server || !given.ConcernS3() || len(p.Config.BackupMistakes) > 0 {
 		return finding.Join(p.Config.BackupMistakes)

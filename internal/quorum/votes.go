@@ -51,7 +51,8 @@ func (v *Votes) Run(ctx context.Context, own latest.View[supervise.Status]) {
 	}
 	v.Env.Keep(ctx, verdict, loop.New("etcd's health", loop.HealthInterval, func(ctx context.Context) error {
 		if v.Recount(ctx); own != nil {
-			v.Env.Board.Set("etcd", v.judgeOwn(own.Get()))
+			// If it hangs, the supervisor says so.
+			v.Env.Board.SetSymptom("etcd", v.judgeOwn(own.Get()))
 		}
 		return nil
 	}, changes...))
@@ -62,13 +63,19 @@ func (v *Votes) judgeOwn(process supervise.Status) error {
 		v.etcdStarted.Store(true)
 	}
 	// An etcd that has exited has a finding of its own. One round may have straddled a restart.
-	sick := process.Ready && !v.Works(v.Node.Self.ID)
+	sick := process.Ready && !v.Works(v.Node.Self.ID) && !v.isDemoted()
 	lasts := sick && v.wasSick
 	if v.wasSick = sick; !lasts {
 		return nil
 	}
 	return finding.New(finding.ComponentFailing, "etcd runs, but does not answer or does not keep up with the other servers").
 		WithFix("%s, and check this server's disk and its paths to the others", finding.ReadLog("etcd"))
+}
+
+// isDemoted reports whether the cluster has made this server an agent. What its etcd says then tells nothing of the cluster's.
+func (v *Votes) isDemoted() bool {
+	self, _ := v.View.Get().Peer(v.Node.Self.ID)
+	return self.Role == roster.Agent
 }
 
 // Count goes by the last examination.
@@ -146,7 +153,7 @@ func (v *Votes) Standing() join.Standing {
 // check says how the cluster stands. Servers that start together get a moment to find one another.
 func (v *Votes) check(context.Context) error {
 	votes := v.Count()
-	if v.Record.Get().Joining || (len(votes.Missing) > 0 && (time.Since(v.Node.Started) < meshGrace || v.ownIsStarting())) {
+	if v.Record.Get().Joining || v.isDemoted() || (len(votes.Missing) > 0 && (time.Since(v.Node.Started) < meshGrace || v.ownIsStarting())) {
 		return nil
 	}
 	if votes.Lost() && votes.Voters == 1 && !v.Node.Self.NoEtcd {

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -25,6 +27,17 @@ func readOrSpare[T any](p Paths, path string, parse func([]byte) (T, error)) (va
 		}
 	}
 	return value, err
+}
+
+// TakenFromSpares names the files whose first copy the identity cannot have come from.
+func (p Paths) TakenFromSpares(identity Identity) (names []string) {
+	if key, err := os.ReadFile(p.Key()); err == nil && !bytes.Equal(key, identity.Key.PEM()) {
+		names = append(names, filepath.Base(p.Key()))
+	}
+	if membership, err := os.ReadFile(p.Membership()); err == nil && !json.Valid(membership) {
+		names = append(names, filepath.Base(p.Membership()))
+	}
+	return names
 }
 
 // SaveKey writes both copies of the key of a node that has joined, and so mends either.

@@ -128,6 +128,12 @@ func TestRefusedArgumentIsNamedAndNotTheHelpAfterIt(t *testing.T) {
 	testkit.Contains(t, testkit.Receive(t, b.appeared).Text(), "not defined: -quota", "muster config show")
 }
 
+func TestPanicIsNamedAndNotItsStackTrace(t *testing.T) {
+	b := newBench(t)
+	b.Start(b.process("etcd", "crash", "panic: failed to open database\n\ngoroutine 1:\n\tbackend.go:75\n"))
+	testkit.Contains(t, testkit.Receive(t, b.appeared).Text(), "panic: failed to open database")
+}
+
 func TestBackoffDoublesUpToTenSeconds(t *testing.T) {
 	b := newBench(t)
 	synctest.Test(t, func(t *testing.T) {

@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"bytes"
+	"cmp"
 	"path/filepath"
 	"regexp"
 	"sync"
@@ -28,6 +29,8 @@ type output struct {
 	line, last []byte
 	lines      int
 	refusal    string
+	// crash is the line that heads a Go program's stack trace.
+	crash string
 }
 
 // refusesArgument matches what the two flag parsers say. etcd's help follows it, so it is not the last line.
@@ -51,6 +54,9 @@ func (o *output) Write(data []byte) (int, error) {
 			if o.lines++; o.lines <= firstLines && o.refusal == "" && refusesArgument.Match(o.last) {
 				o.refusal = string(o.last)
 			}
+			if bytes.HasPrefix(o.last, []byte("panic: ")) || bytes.HasPrefix(o.last, []byte("fatal error: ")) {
+				o.crash = string(o.last)
+			}
 			if o.group.Echo {
 				o.group.Log.Debug(string(o.last), "component", o.name)
 			}
@@ -59,11 +65,11 @@ func (o *output) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// Begin forgets what an earlier process refused.
+// Begin forgets what an earlier process refused, or died of.
 func (o *output) Begin() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.lines, o.refusal = 0, ""
+	o.lines, o.refusal, o.crash = 0, "", ""
 }
 
 // Refusal is the line in which the process turned down one of its arguments, if it did.
@@ -83,10 +89,11 @@ func (o *output) EndLine() {
 	}
 }
 
+// LastLine passes over a stack trace.
 func (o *output) LastLine() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return string(o.last)
+	return cmp.Or(o.crash, string(o.last))
 }
 
 func (o *output) Close() { _ = o.file.Close() }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,6 +42,7 @@ func TestEveryFileHeals(t *testing.T) {
 				h.Reboot()
 				h.WantReady()
 				h.WantWell()
+				testkit.Contains(t, h.Log(), "node.key is damaged", "membership.json is damaged")
 				c.WantPodRuns(h)
 				if now := h.Status().Node; now.ID != before.ID || now.Role != before.Role {
 					t.Errorf("it was %+v, and is %+v", before, now)
@@ -59,7 +61,7 @@ func TestEveryFileHeals(t *testing.T) {
 		c.WantPodRuns(a1)
 	})
 	c.Run("runc, while the node runs", func(_ *testing.T, c *harness.Cluster) {
-		a1.Shell(`f=$(echo /var/lib/muster/bin/*/runc); cp "$f" "$f.copy"; (f=$f.copy; ` + damages[1].script + `); mv "$f.copy" "$f"`)
+		a1.Shell(`f=$(echo /var/lib/muster/bin/*/runc); cp "$f" "$f.copy"; dd if=/dev/zero of="$f.copy" bs=1M seek=1 count=1 conv=notrunc; mv "$f.copy" "$f"`)
 		a1.WantLog("unpacked again: runc")
 		c.WantPodRuns(a1)
 	})
@@ -79,7 +81,15 @@ func TestDamagedServerComesBackAsAServer(t *testing.T) {
 			}
 		}})
 	}
-	for _, damage := range damages {
+	c.Run("alone, an empty database that etcd's log can fill again", func(_ *testing.T, c *harness.Cluster) {
+		mark(c, "in-the-log")
+		spoil(s1, damages[0].script, "etcd/member/snap/db")
+		s1.Restart()
+		c.WantVoters(s1)
+		wantMark(c, "in-the-log")
+	})
+	// After a restore the log no longer reaches back to the start, so the empty file comes last.
+	for _, damage := range slices.Backward(damages) {
 		for _, file := range []string{"etcd/member/snap/db", "pki/server-ca.key"} {
 			c.Run("alone, "+damage.name+" "+file, func(_ *testing.T, c *harness.Cluster) {
 				name := strings.ToLower(damage.name + "-" + file[:3])

@@ -68,7 +68,9 @@ func doctorChecksThisNode(t *testing.T, c *harness.Cluster) {
 	c.WantFailure(agent.Report("doctor", "--cluster"), finding.NotAllowed, "on a server")
 	agent.Stop()
 	c.WantFailure(agent.Report("doctor"), finding.NotRunning)
-	c.WantFailure(agent.Report("status"), finding.NotRunning)
+	agent.TypeFix(c.WantFailure(agent.Report("status"), finding.NotRunning), harness.Fix{})
+	agent.Installed(cluster.Agent)
+	agent.WantJoined()
 }
 
 func joinedNodeNamesTheRealTarget(_ *testing.T, c *harness.Cluster) {

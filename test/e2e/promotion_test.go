@@ -4,7 +4,9 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"muster/internal/finding"
@@ -66,6 +68,17 @@ func TestInstallChangesARole(t *testing.T) {
 		n.Installed("")
 		n.Start("agent")
 		n.WantFixWorks(n.WantFinding(finding.SettingConflict, "has this node as a server"), harness.Fix{Then: func(string) { n.Installed(cluster.Server) }})
+		wantKept(t, cluster.Server)
+		c.WantVoters(s1, s2, n)
+	})
+	c.Run("a demotion is taken up while the server is stopping", func(t *testing.T, c *harness.Cluster) {
+		// A frozen child uses up its grace, and the server keeps its links meanwhile.
+		components := n.Status().Components
+		n.SignalPID(components[slices.IndexFunc(components, func(child harness.Component) bool { return child.Name == "controllers" })].PID, syscall.SIGSTOP)
+		n.Shell("timeout -s INT 1 muster stop || true")
+		n.Output("muster", "install", "agent", "--yes")
+		wantKept(t, cluster.Agent)
+		n.Output("muster", "install", "server", "--token", c.Token(cluster.Server), "--yes")
 		wantKept(t, cluster.Server)
 		c.WantVoters(s1, s2, n)
 	})

@@ -26,6 +26,7 @@ var fixStories = map[string][]string{
 		"under a new key", "on a server again", "have the others admit it afresh",
 	},
 	"TestDataDiskThatIsNotMountedYet":             {"if this copy is the one to use", "if it was moved", "correct data-dir, or move the folder there", "goes on by itself; if they are gone"},
+	"TestDiagnosis":                               {"start it as you did before"},
 	"TestExposedKeys":                             {"may still hold the cluster's keys"},
 	"TestIdentity":                                {"or --with-node-id", "then add --token TOKEN here", "because the config file is", "because the registries' file is"},
 	"TestInstall":                                 {"keep that across reboots"},
