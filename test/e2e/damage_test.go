@@ -17,7 +17,8 @@ import (
 var damages = []struct{ name, script string }{
 	{"empty", `: >"$f"`},
 	{"zeroed", `size=$(stat -c %s "$f"); : >"$f"; truncate -s "$size" "$f"`},
-	{"halved", `truncate -s $(($(stat -c %s "$f") / 2)) "$f"`},
+	// A database ends in room that it has never used, whose loss would be no damage.
+	{"halved", `size=$(stat -c %s "$f"); used=$(($(stat -c '%b * %B' "$f"))); truncate -s $(((used < size ? used : size) / 2)) "$f"`},
 }
 
 // spoil stops the node and its pods, damages the files that find's arguments select, and returns their names. The node is left stopped.
