@@ -24,7 +24,7 @@ func plugIn(h *harness.Host, mountPoint string) {
 
 func TestDataDiskThatIsNotMountedYet(t *testing.T) {
 	c := harness.Start(t, lab.IPv4)
-	const data, backups = "/var/lib/muster", "/mnt/backups"
+	const data, backups = "/var/lib/muster", "/opt/backups"
 	s1, a1 := c.Host("s1"), c.Host("a1")
 	plugIn(s1, data)
 	plugIn(s1, backups)
@@ -115,7 +115,7 @@ func TestWipesDeleteOnlyWhatIsMusters(t *testing.T) {
 	})
 
 	const othersKubeconfig = "apiVersion: v1\nkind: Config\nclusters: [{name: work, cluster: {server: 'https://192.0.2.1'}}]\n"
-	s1.Shell("mkdir -p /mnt/disk/muster/storage/volume; echo precious > /mnt/disk/muster/storage/volume/file; ln -s /mnt/disk/muster /var/lib/muster")
+	s1.Shell("mkdir -p /opt/disk/muster/storage/volume; echo precious > /opt/disk/muster/storage/volume/file; ln -s /opt/disk/muster /var/lib/muster")
 	s1.WriteFile("/etc/muster/kubeconfig", othersKubeconfig, 0o600)
 	s1.Found(harness.NoPods)
 	s1.WantReady()
@@ -141,8 +141,8 @@ func TestWipesDeleteOnlyWhatIsMusters(t *testing.T) {
 		mark(c, "last")
 		s1.Kill()
 		path := backupIn(t, s1.Muster("reset", "--yes"))
-		if s1.Has("/mnt/disk/muster/etcd") || strings.TrimSpace(s1.Shell("cat /var/lib/muster/storage/volume/file")) != "precious" {
-			t.Errorf("the reset left:\n%s", listing("/mnt/disk"))
+		if s1.Has("/opt/disk/muster/etcd") || strings.TrimSpace(s1.Shell("cat /var/lib/muster/storage/volume/file")) != "precious" {
+			t.Errorf("the reset left:\n%s", listing("/opt/disk"))
 		}
 		s1.Output("muster", "backup", "restore", path)
 		s1.Restart()
