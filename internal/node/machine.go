@@ -77,7 +77,7 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 	m.tunnel = &worker.Tunnel{Node: node, View: &keeper.View, Balancer: keeper.Balancer()}
 	m.volumes = &worker.Volumes{Env: env, Node: node, Disk: volumes.NewDisk(node.Paths, func() string { return keeper.View.Get().Cluster.Settings.LocalStoragePath }, env.Log)}
 	m.worker = &worker.Worker{
-		Env: env, Node: node, View: &keeper.View, Routes: &keeper.Routes, Cache: m.cache, Children: r.newChildren(node), Programs: programs.Node,
+		Env: env, Node: node, View: &keeper.View, Cache: m.cache, Children: r.newChildren(node), Programs: programs.Node,
 		Certified: m.renewal.Certified(), Excluded: m.attachment.Excluded(),
 	}
 	m.renewal.RestartHolders, m.keysApplied = m.worker.RestartHolders, m.renewal.Applied

@@ -12,13 +12,11 @@ import (
 	"muster/internal/join"
 	"muster/internal/kube"
 	"muster/internal/latest"
-	"muster/internal/link"
 	"muster/internal/loop"
 	"muster/internal/payload"
 	"muster/internal/plan"
 	"muster/internal/podnet"
 	"muster/internal/roster"
-	"muster/internal/state"
 	"muster/internal/supervise"
 )
 
@@ -27,7 +25,6 @@ type Worker struct {
 	Env      *loop.Env
 	Node     *plan.Node
 	View     latest.View[join.View]
-	Routes   latest.View[[]link.Route]
 	Cache    kube.Cache
 	Children *supervise.Group
 	// Programs waits until they are unpacked.
@@ -65,7 +62,6 @@ func (w *Worker) runPods(ctx context.Context) error {
 	host.Prepare()
 	defer w.Children.Stop()
 	network, runtime := w.network(programs), w.runtime(programs)
-	podsRun := state.Exists(w.Node.Paths.InRun("kubelet.json"))
 	if w.clearRuntime(ctx, runtime) != nil {
 		return nil
 	}
@@ -82,11 +78,7 @@ func (w *Worker) runPods(ctx context.Context) error {
 	if err := w.Cache.WriteKubeconfigs(kube.ProxyClient, kube.DNSClient); err != nil {
 		return err
 	}
-	process := kubelet.Process()
-	if podsRun {
-		process = w.afterAPI(process)
-	}
-	for w.runUntilExcluded(ctx, append([]supervise.Process{process}, w.networkProcesses(network)...)...) {
+	for w.runUntilExcluded(ctx, append([]supervise.Process{kubelet.Process()}, w.networkProcesses(network)...)...) {
 		for runtime.StopPods(ctx) != nil && latest.Sleep(ctx, time.Second) {
 			w.Env.Log.Warn("cannot stop the pods yet; trying again")
 		}
@@ -94,25 +86,6 @@ func (w *Worker) runPods(ctx context.Context) error {
 		_, _ = w.Excluded.Await(ctx, func(excluded bool) bool { return !excluded })
 	}
 	return nil
-}
-
-// afterAPI holds back the first start of a kubelet whose Node may be Ready. One that has waited for the API reports
-// before it has checked its CSINode, and so calls the Node NotReady until its next report, 10 s later.
-// The two still race inside the kubelet, so an API that takes seconds to answer can have the same effect.
-func (w *Worker) afterAPI(kubelet supervise.Process) supervise.Process {
-	patience := 2 * time.Second
-	if w.Node.Self.Role == roster.Server {
-		// Its own API has yet to start.
-		patience = 30 * time.Second
-	}
-	prepare, deadline := kubelet.Prepare, time.Now().Add(patience)
-	kubelet.Prepare = func(ctx context.Context) error {
-		waiting, cancel := context.WithDeadline(ctx, deadline)
-		defer cancel()
-		_, _ = w.Routes.Await(waiting, func(routes []link.Route) bool { return len(routes) > 0 })
-		return prepare(ctx)
-	}
-	return kubelet
 }
 
 // runUntilExcluded reports whether it was exclusion, and not the end of ctx, that ended it.

@@ -115,10 +115,16 @@ func logsAndRestartWork(t *testing.T, c *harness.Cluster) {
 	s1.WriteFile("/etc/muster/config.yaml", "etcd-snapshot-dir: /etc/muster/config.yaml\n", 0o600)
 	wantOutput(t, s1.Muster("config", "check"), false, "is not a folder")
 	s1.WriteFile("/etc/muster/config.yaml", "etcd-snapshot-retention: many\n", 0o600)
+	readySince := func() string {
+		return c.Kubectl("get", "node", "s1", "-o", `jsonpath={.status.conditions[?(@.type=="Ready")].lastTransitionTime}`)
+	}
+	since := readySince()
 	wantOutput(t, s1.Muster("restart"), true, "muster is ready again")
 	s1.WantFinding(finding.ConfigInvalid, "etcd-snapshot-retention", "prunes no backup")
 	s1.Shell("rm /etc/muster/config.yaml")
+	// A new pod shows that the kubelet has been in touch with the API for some time.
 	c.WantPodRuns(s1)
+	testkit.Equal(t, readySince(), since)
 	wantUndisturbed()
 }
 

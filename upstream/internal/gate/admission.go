@@ -18,7 +18,7 @@ const PluginName = "MusterRoster"
 // may not create them, and the Node of a server that is needed cannot be deleted.
 func (g *Gate) Register(plugins *admission.Plugins) {
 	plugins.Register(PluginName, func(io.Reader) (admission.Interface, error) {
-		return nodeGuard{admission.NewHandler(admission.Create, admission.Delete), g}, nil
+		return nodeGuard{admission.NewHandler(admission.Create, admission.Update, admission.Delete), g}, nil
 	})
 }
 
@@ -28,7 +28,7 @@ type nodeGuard struct {
 }
 
 func (n nodeGuard) Validate(_ context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	if a.GetResource().GroupResource() != (schema.GroupResource{Resource: "nodes"}) || a.GetSubresource() != "" {
+	if a.GetResource().GroupResource() != (schema.GroupResource{Resource: "nodes"}) || a.GetSubresource() != "" || a.GetOperation() == admission.Update {
 		return nil
 	}
 	if a.GetOperation() == admission.Create {
