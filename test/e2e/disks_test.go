@@ -162,7 +162,13 @@ func TestRemovedServerWithAFullDiskStopsServing(t *testing.T) {
 	s1, s2 := c.On("s1"), c.Host("s2")
 	s2.Shell("mkdir -p /var/lib/muster; mount -t tmpfs -o size=2g disk /var/lib/muster")
 	s2.Join(cluster.Server, c.Token(cluster.Server), harness.NoPods)
-	c.WantVoters(s1, s2, c.Server("s3", harness.NoPods))
+	s3 := c.Server("s3", harness.NoPods)
+	c.WantVoters(s1, s2, s3)
+	// An etcd that is removed gives back room as it ends, so it gets a disk of its own.
+	s2.Stop()
+	s2.Shell("mv /var/lib/muster/etcd /var/lib/etcd-disk; mkdir /var/lib/muster/etcd; mount --bind /var/lib/etcd-disk /var/lib/muster/etcd")
+	s2.Restart()
+	c.WantVoters(s1, s2, s3)
 	s2.Shell("cat /dev/zero > /var/lib/muster/ballast || true")
 	s1.Output("muster", "node", "remove", "s2", "--yes")
 	c.Eventually("the port is closed", func() error {
