@@ -1,9 +1,13 @@
 package contract
 
+// These begin the UID in a certificate. The ID of a member or of a kubeconfig follows. They are stored.
 const (
-	// MemberHolder and UserHolder begin the UID in a certificate. The ID of a member or of a kubeconfig follows. They are stored.
-	MemberHolder, UserHolder = "member:", "user:"
-	// UsedMark, followed by a kubeconfig's ID, names the file that the gate leaves
+	MemberHolder = "member:"
+	UserHolder   = "user:"
+)
+
+const (
+	// UsedMark and a kubeconfig's ID name the file that the gate leaves
 	// beside the GateRoster when it sees one that is ending.
 	UsedMark = "used-"
 	// OperationsPath is where the API server takes requests that it passes on to the supervisor. Clients know it too.

@@ -124,7 +124,7 @@ func TestDamagedServerComesBackAsAServer(t *testing.T) {
 		follow(c, s1, "backup restore FILE")
 		wantMark(c, "kept-elsewhere")
 	})
-	c.Run("alone, its recovery key", func(_ *testing.T, c *harness.Cluster) {
+	c.Run("alone, its recovery key", func(_ *testing.T, _ *harness.Cluster) {
 		spoil(s1, damages[1].script, "recovery-keys")
 		s1.Restart()
 		s1.WantFixWorks(s1.WantFinding(finding.BackupFailed, "--rotate"), harness.Fix{})

@@ -143,7 +143,7 @@ func TestApplyRollsAFailedUpgradeBack(t *testing.T) {
 
 	c.Must(s.laptop.Lab.CopyIn(brokenBuild(t, c), "/root/site/broken"))
 	s.head = "binaries: broken\nupgrade: {timeout: 30s}\n"
-	s.wantRefusal(finding.UpgradeFailed, "old binary", "this build is broken", "s1")
+	_ = s.wantRefusal(finding.UpgradeFailed, "old binary", "this build is broken", "s1")
 	s1.WantWell()
 	if failures, calls := stop(); len(failures) > 0 || a1.Status().Components[0] != untouched {
 		t.Errorf("of %d calls to the Service, these failed: %q; a1 had %+v, and has %+v", calls, failures, untouched, a1.Status().Components)
