@@ -91,13 +91,14 @@ GO_TEST := go test -trimpath -count 1
 test: test-inputs ## Lint, then the unit tests and the main scenarios
 	@$(MAKE) --no-print-directory lint test-unit RACE=1
 	build/stock/promtool/usr/bin/promtool test rules packaging/alerts_test.yaml
-	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -p 1 -parallel $(LABS) -timeout 60m $(NAMESPACE_PACKAGES)
+	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -p $(LABS) $(call need_root,./internal)
+	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -p 1 -parallel $(LABS) -timeout 60m $(call need_root,./test)
 
 # How many scenarios run side by side. Each waits about half of the time.
 LABS ?= $(shell echo $$(($$(nproc) + 1)))
 
-# Each package that has tests which need root. They run one at a time, as each may hold clusters.
-NAMESPACE_PACKAGES = $(sort $(dir $(shell grep -rl --include '*_test.go' '^//go:build e2e' ./internal ./test)))
+# The packages under a folder that have tests which need root. Those under test/ run one at a time, as each holds clusters.
+need_root = $(sort $(dir $(shell grep -rl --include '*_test.go' '^//go:build e2e' $(1))))
 
 # The race detector needs cgo, and so a build of its own of all that the tests import.
 UNIT_TEST = $(if $(RACE),CGO_ENABLED=1 $(GO_TEST) -race,$(GO_TEST))

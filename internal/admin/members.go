@@ -45,7 +45,7 @@ func (s *Members) handle(router wire.Router) {
 }
 
 func (s *Members) list(ctx context.Context) api.Members {
-	list := api.Members{Members: []api.Member{}}
+	list := api.Members{Members: []api.Member{}, VotersDown: s.Votes.Count().Missing}
 	online, seats := s.Reach.Online(ctx), s.seatsIfNeeded(ctx)
 	for _, member := range s.Roster.Latest.Get().In(roster.Active) {
 		described := api.Describe(member.Peer, slices.Contains(online, member.ID))

@@ -55,6 +55,8 @@ type ClusterStatus struct {
 // Members is the roster's active members, by name.
 type Members struct {
 	Members []Member `json:"members"`
+	// VotersDown is as in the status. Such a voter is still Online while another server holds a session with it.
+	VotersDown []string `json:"votersDown,omitempty"`
 }
 
 // Member is one node. Joined and the fields after it are known only on servers.

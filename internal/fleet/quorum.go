@@ -42,7 +42,7 @@ func checkRestart(name string, lists []api.Members) error {
 			if _, known := down[member.Name]; !known {
 				peers = append(peers, roster.Peer{ID: member.Name, Name: member.Name, Voter: member.Voter})
 			}
-			down[member.Name] = down[member.Name] || !member.Online || member.EtcdDown
+			down[member.Name] = down[member.Name] || !member.Online || member.EtcdDown || slices.Contains(list.VotersDown, member.Name)
 		}
 	}
 	now := roster.Count(peers, func(id string) bool { return !down[id] })

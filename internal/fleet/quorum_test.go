@@ -17,6 +17,7 @@ func TestNoServerRestartsAtTheCostOfTheQuorum(t *testing.T) {
 		"a b c:offline":            true,
 		"a b c:broken":             true,
 		"a b c | a b c:broken":     true,
+		"a b c | a b c:unreached":  true,
 		"a:broken b c":             false,
 		"a b c agent:offline":      false,
 		"a b c d e:broken":         false,
@@ -28,6 +29,9 @@ func TestNoServerRestartsAtTheCostOfTheQuorum(t *testing.T) {
 			for word := range strings.FieldsSeq(view) {
 				name, trait, _ := strings.Cut(word, ":")
 				list.Members = append(list.Members, api.Member{Name: name, Voter: name != "agent", Online: trait != "offline", EtcdDown: trait == "broken"})
+				if trait == "unreached" {
+					list.VotersDown = append(list.VotersDown, name)
+				}
 			}
 			lists = append(lists, list)
 		}

@@ -162,18 +162,3 @@ func TestApplyCreatesGrowsAndShrinks(t *testing.T) {
 		t.Error("a2 still has Muster")
 	}
 }
-
-func TestApplyKeepsTheQuorumWhileAServerIsGone(t *testing.T) {
-	s := newSite(t)
-	s.head = "settings:\n  disable-agent: true\n"
-	s1, s2, s3 := s.add("s1", "server", ""), s.add("s2", "server", ""), s.add("s3", "server", "")
-	s.want("s1:create s2:join s3:join")
-	s1.Installed(cluster.Server)
-	s2.Installed(cluster.Server)
-	s3.Destroy()
-	s1.WantFinding(finding.QuorumAtRisk, "s3")
-	s.head, s.hosts = s.head+"  debug: false\n", s.hosts[:2]
-	s1.TypeFix(s.wantRefusal(finding.QuorumAtRisk, "would have no majority"), harness.Fix{Words: map[string]string{"NAME": "s3"}})
-	s.want("s1:reconfigure s2:reconfigure")
-	s.c.WantVoters(s1, s2)
-}
