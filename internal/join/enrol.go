@@ -106,7 +106,7 @@ func (s *Server) reserve(ctx context.Context, c *caller, request enrolRequest) (
 		admit = (*roster.State).Promote
 	} else if holder := s.Roster.Latest.Get().Named(request.Application.Name, roster.Active); holder != nil {
 		s.Presence.challenge(holder.ID, c.key.MemberID())
-		unheard = s.Presence.awaited(holder.ID)
+		unheard = s.Presence.awaits(s.Presence.Seen(holder.ID))
 	}
 	var welcome Welcome
 	err := s.update(ctx, c, func(state *roster.State) error {

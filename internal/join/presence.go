@@ -131,17 +131,14 @@ func (p *Presence) Online(id string) bool {
 		return true
 	}
 	member := p.read(id)
-	if p.awaited(id) {
-		return true
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return member.current != nil || p.joining[id] > 0 || time.Since(member.vouched) < vouchedFor
+	return member.current != nil || p.joining[id] > 0 || time.Since(member.vouched) < vouchedFor || p.awaits(member.lastSeen)
 }
 
-// awaited reports whether this server has only just started, and has heard nothing of the member yet.
-func (p *Presence) awaited(id string) bool {
-	return p.Seen(id).IsZero() && time.Since(p.started) < reconnectGrace
+// awaits reports whether this server has only just started, and has not yet heard of a member that it last saw then.
+func (p *Presence) awaits(lastSeen time.Time) bool {
+	return lastSeen.IsZero() && time.Since(p.started) < reconnectGrace
 }
 
 // Seen returns when the member was last connected: now, if it is; zero, if not since this server started.

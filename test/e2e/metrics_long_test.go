@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -81,9 +80,7 @@ func TestMetricsOnEveryServer(t *testing.T) {
 	})
 	c.Run("restarts never mark it unavailable", func(t *testing.T, c *harness.Cluster) {
 		before := wantMetricsAvailable(c)
-		components := servers[1].Status().Components
-		controllers := components[slices.IndexFunc(components, func(c harness.Component) bool { return c.Name == "controllers" })]
-		servers[1].SignalPID(controllers.PID, syscall.SIGKILL)
+		servers[1].SignalPID(pidOf(servers[1], "controllers"), syscall.SIGKILL)
 		servers[2].Stop()
 		servers[2].Restart()
 		servers[2].WantReady()

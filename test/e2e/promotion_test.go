@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -73,8 +72,7 @@ func TestInstallChangesARole(t *testing.T) {
 	})
 	c.Run("a demotion is taken up while the server is stopping", func(t *testing.T, c *harness.Cluster) {
 		// A frozen child uses up its grace, and the server keeps its links meanwhile.
-		components := n.Status().Components
-		n.SignalPID(components[slices.IndexFunc(components, func(child harness.Component) bool { return child.Name == "controllers" })].PID, syscall.SIGSTOP)
+		n.SignalPID(pidOf(n, "controllers"), syscall.SIGSTOP)
 		n.Shell("timeout -s INT 1 muster stop || true")
 		n.Output("muster", "install", "agent", "--yes")
 		wantKept(t, cluster.Agent)
