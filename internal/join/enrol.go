@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 
 	"muster/internal/clock"
 	"muster/internal/finding"
@@ -38,14 +39,16 @@ func (s *Server) serveJoin(ctx context.Context, c *caller, message wire.Message,
 		return err
 	}
 
-	id := c.key.MemberID()
-	defer s.Presence.beginJoin(id)()
+	// The join ends here before the caller hears that it has, so that nothing which the caller does next comes first.
+	end := sync.OnceFunc(s.Presence.beginJoin(c.key.MemberID()))
+	defer end()
 	welcome, err := s.reserve(ctx, c, request)
 	if err != nil {
 		return err
 	}
 	if request.DryRun {
 		s.Attempts.record(c.attempt.ended(WouldJoin, nil), true)
+		end()
 		return c.Send(wire.TypeOK, Welcome{})
 	}
 	if err := cmp.Or(c.Send(wire.TypeOK, welcome), c.Expect(typeConfirm, nil)); err != nil {
@@ -59,6 +62,7 @@ func (s *Server) serveJoin(ctx context.Context, c *caller, message wire.Message,
 		return err
 	}
 	s.Attempts.record(c.attempt.ended(Joined, nil), true)
+	end()
 	return c.Send(wire.TypeOK, nil)
 }
 
