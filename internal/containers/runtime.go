@@ -62,7 +62,9 @@ func (r Runtime) Process() supervise.Process {
 			return state.WriteFile(configFile, config)
 		},
 		Ready: r.awaitCRI,
-		Works: r.listsPods,
+		// SIGTERM cancels its calls to the shims that it is finding again. It takes those for dead, and kills their containers.
+		KillUntilReady: true,
+		Works:          r.listsPods,
 	}
 	if r.Forwarder != nil {
 		process.Files = []*os.File{r.Forwarder}

@@ -68,6 +68,22 @@ func TestChildrenStopInReverse(t *testing.T) {
 	testkit.Equal(t, len(b.Statuses()), 0)
 }
 
+func TestChildThatMustNotBeInterruptedIsKilledUntilItIsReady(t *testing.T) {
+	b := newBench(t)
+	process := b.process("containerd", "serve", "--first")
+	process.KillUntilReady, process.Ready = true, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+	starting := b.Start(process)
+	b.expect(t, "started containerd --first")
+	starting.Stop()
+
+	process.Args, process.Ready = []string{"--second"}, nil
+	ready := b.Start(process)
+	b.expect(t, "started containerd --second")
+	testkit.OK(t, ready.Ready(t.Context()))
+	ready.Stop()
+	b.expect(t, "stopped containerd")
+}
+
 func TestChildIsReadyOnceItsProbeSaysSo(t *testing.T) {
 	b, verdicts := newBench(t), make(chan error)
 	process := b.process("api", "serve")

@@ -123,7 +123,13 @@ func (c *Child) runOnce(ctx context.Context, output *output) (steady bool, err e
 	cmd.Stdout, cmd.Stderr = output, output
 	// In its own process group, a child gets Ctrl-C in its turn and not all at once.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	var ready atomic.Bool
+	cmd.Cancel = func() error {
+		if process.KillUntilReady && !ready.Load() {
+			return cmd.Process.Kill()
+		}
+		return cmd.Process.Signal(syscall.SIGTERM)
+	}
 	cmd.WaitDelay = stopGrace
 	if err := cmd.Start(); err != nil {
 		return false, err
@@ -133,7 +139,6 @@ func (c *Child) runOnce(ctx context.Context, output *output) (steady bool, err e
 
 	running, exited := context.WithCancel(ctx)
 	var watching sync.WaitGroup
-	var ready atomic.Bool
 	var hang error
 	watching.Go(func() { steady = c.watch(running, output, &ready) })
 	watching.Go(func() {
