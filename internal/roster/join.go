@@ -216,7 +216,7 @@ func (s *State) Attach(key pki.PublicKey, machine Machine, now time.Time, presen
 	if successor := s.Named(member.Name, Reserved); successor != nil {
 		delete(s.Members, successor.ID)
 	}
-	s.Edit(member.ID, func(m *Member) { m.Machine, m.Replaceable = machine, false })
+	s.Edit(member.ID, func(m *Member) { m.Machine, m.Replaceable = m.described(machine), false })
 	return s.Members[member.ID], nil
 }
 
@@ -224,5 +224,13 @@ func (s *State) Attach(key pki.PublicKey, machine Machine, now time.Time, presen
 func (s *State) AttachedAs(id string, machine Machine) bool {
 	member := s.Members[id]
 	return member != nil && member.Phase == Active && !member.Replaceable && s.Named(member.Name, Reserved) == nil &&
-		reflect.DeepEqual(member.Machine, machine)
+		reflect.DeepEqual(member.Machine, member.described(machine))
+}
+
+// described keeps a server's half of the record while its machine, in a promotion that was cut short, still runs as an agent.
+func (m *Member) described(machine Machine) Machine {
+	if m.Role == Server && machine.Port == 0 {
+		machine.Port, machine.NoEtcd, machine.NoAPI = m.Port, m.NoEtcd, m.NoAPI
+	}
+	return machine
 }

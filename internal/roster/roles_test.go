@@ -57,7 +57,7 @@ func TestRemovalOvertakesADemotion(t *testing.T) {
 func TestOnlyAServerTokenPromotes(t *testing.T) {
 	w := newWorld()
 	w.join(t, "a", rostertest.Agent("pi-4"))
-	key, application := w.member("a").Key, roster.Application{Role: roster.Server}
+	key, application := w.member("a").Key, roster.Application{Role: roster.Server, Machine: roster.Machine{Port: 6443, NoEtcd: true}}
 	promote := func(role roster.Role) error {
 		token := roster.TokenFor([]byte(role))
 		token.Role, token.MaxUses = role, 1
@@ -72,6 +72,10 @@ func TestOnlyAServerTokenPromotes(t *testing.T) {
 	testkit.OK(t, promote(roster.Server))
 	testkit.OK(t, promote(roster.Server))
 	testkit.Equal(t, []any{w.member("a").Role, w.member("a").Voter, w.Tokens[w.member("a").Token].Uses}, []any{roster.Server, false, 1})
+
+	stillAnAgent := rostertest.Agent("pi-4").Machine
+	testkit.OK(t, testkit.Err(w.Attach(key, stillAnAgent, w.now, roster.Nobody{})))
+	testkit.Equal(t, []any{w.member("a").Port, w.member("a").NoEtcd, w.AttachedAs(w.member("a").ID, stillAnAgent)}, []any{uint16(6443), true, true})
 }
 
 func TestFailingBackupsBecomeAnError(t *testing.T) {
