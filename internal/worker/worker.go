@@ -17,6 +17,7 @@ import (
 	"muster/internal/plan"
 	"muster/internal/podnet"
 	"muster/internal/roster"
+	"muster/internal/state"
 	"muster/internal/supervise"
 )
 
@@ -122,7 +123,7 @@ func (w *Worker) RestartHolders(ctx context.Context) error {
 	return nil
 }
 
-// AwaitReady returns once all of the children are up and Kubernetes has the Node as Ready.
+// AwaitReady returns once all of the children are up, Kubernetes has the Node as Ready, and the kubelet knows its pods.
 func (w *Worker) AwaitReady(ctx context.Context) error {
 	if _, err := w.credentialed.Await(ctx, func(children []*supervise.Child) bool { return children != nil }); err != nil {
 		return err
@@ -137,6 +138,9 @@ func (w *Worker) AwaitReady(ctx context.Context) error {
 	}
 	// Another CNI can be installed only once the cluster is up.
 	if err := client.AwaitNode(ctx, w.Node.Self.Name, w.Node.Backend() == podnet.OtherCNI); err != nil {
+		return err
+	}
+	if err := kube.AwaitPodsKnown(ctx, state.KubeletDir); err != nil {
 		return err
 	}
 	return w.Children.Ready(ctx)

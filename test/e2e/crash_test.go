@@ -75,8 +75,10 @@ func podsOutliveTheSupervisor(t *testing.T, c *harness.Cluster, end func(*harnes
 		}
 		end(host)
 		wantUndisturbed()
+		pod := webPods(c)[node]
 		host.Restart()
 		host.WantReady()
+		c.Must(c.Exec(pod.Name(), "true").Err())
 		wantWorking(c, host)
 		wantUndisturbed()
 		if slices.ContainsFunc(children, func(alive func() bool) bool { return alive() }) {
