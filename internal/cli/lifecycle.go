@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -43,20 +44,36 @@ func retire(cmd *cobra.Command) error {
 	return nil
 }
 
+// confirmPodsEnd leaves scripts unasked: a pod that has no controller ends with its Node in any Kubernetes.
+func confirmPodsEnd(cmd *cobra.Command, cfg *config.Config) error {
+	pods := offline.PodsHere(cfg)
+	if len(pods) == 0 {
+		return nil
+	}
+	const mostNamed = 20
+	consequence := fmt.Sprintf("This node's %d pods stop, and only those that have a controller start again:\n  %s",
+		len(pods), strings.Join(pods[:min(len(pods), mostNamed)], "\n  "))
+	if console.Interactive() {
+		return console.Confirm(cmd, consequence)
+	}
+	fmt.Fprintln(cmd.ErrOrStderr(), consequence)
+	return nil
+}
+
 func rejoinCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "rejoin", Short: "Enrol this machine afresh, and set its old state aside",
 		Long: "Enrol this machine with a new key, under its old name unless another is given. Its old state is\n" +
 			"moved to set-aside/ in the data directory, and only once the cluster has accepted the new key.\n" +
 			"Its pods start afresh, but for those that have no controller, which are gone. Volumes stay.\n" +
-			"On a cluster's only server it takes a backup first, and asks.",
+			"At a terminal it asks if there are pods. On a cluster's only server it takes a backup first, and always asks.",
 		Example: "  muster rejoin --token muster1-agent-…\n  muster rejoin --token muster1-agent-… --with-node-id",
 	}
 	console.AddYesFlag(cmd)
 	return withSettings(cmd, config.Rejoin, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
 		rejoined, err := offline.Rejoin(cmd.Context(), cfg, func() error {
 			if !offline.HoldsData(cfg) || !offline.IsLastCopy(cfg) {
-				return nil
+				return confirmPodsEnd(cmd, cfg)
 			}
 			// The data is only set aside, so a failed backup need not stand in the way.
 			if err := backUpFirst(cmd, cfg); err != nil {

@@ -3,7 +3,9 @@ package offline
 import (
 	"cmp"
 	"context"
+	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"muster/internal/address"
@@ -59,6 +61,20 @@ func Rejoin(ctx context.Context, cfg *config.Config, confirm func() error) (Rejo
 	}
 	rejoined := Rejoined{api.Describe(membership.Self, t.running), membership.Cluster.ID, t.running}
 	return rejoined, t.adopt(ctx, func(status api.Status) bool { return status.Node.ID == membership.Self.ID })
+}
+
+// PodsHere names, as NAMESPACE/NAME, the pods that a member has run last. It goes by their logs, and so needs no server.
+func PodsHere(cfg *config.Config) (names []string) {
+	if membership, _ := state.NewPaths(cfg.DataDir).LoadMembership(); membership != nil && membership.Removed != nil {
+		return nil
+	}
+	folders, _ := os.ReadDir("/var/log/pods")
+	for _, folder := range folders {
+		if parts := strings.Split(folder.Name(), "_"); len(parts) == 3 {
+			names = append(names, finding.Printable(parts[0]+"/"+parts[1]))
+		}
+	}
+	return slices.Compact(names)
 }
 
 // enrolPatiently waits for a server that is busy, as one is that has just been recovered.

@@ -92,7 +92,8 @@ func ownerlessEtcdDataIsNamed(t *testing.T, c *harness.Cluster) {
 func runningNodeMovesToTheOtherCluster(t *testing.T, c *harness.Cluster) {
 	// The running agent still has the first cluster's token in its environment.
 	agent, _ := c.GuestAgent()
-	agent.Output("muster", "rejoin", "--token", c.On("other").Token(cluster.Agent))
+	agent.Shell("mkdir -p /var/log/pods/shop_till_1234")
+	wantOutput(t, agent.Muster("rejoin", "--token", c.On("other").Token(cluster.Agent)), true, "have a controller", "shop/till")
 	wantMemberOf(t, agent, c.On("other"))
 }
 
