@@ -35,6 +35,9 @@ UPSTREAM_STAMP := \
 # grpcnotrace leaves out a page of templates, with which the linker would keep every exported method.
 UPSTREAM_TAGS := no_btrfs,no_devmapper,no_zfs,grpcnotrace
 
+# Most of the supervisor's memory is its own code. These do none of its heavy work, so they are compiled without inlining, which saves 2 MB.
+COMPACT := muster k8s.io sigs.k8s.io go.yaml.in go.uber.org $(addprefix github.com/,minio goccy pelletier json-iterator fxamacker prometheus spf13 vishvananda)
+
 # The programs built from upstream/go.mod, and the main package of each.
 GO_PROGRAMS := datastore control node kubectl crictl containerd-shim-runc-v2 bridge host-local portmap loopback muster-policy
 main.datastore := ./cmd/datastore
@@ -72,7 +75,7 @@ sources = $(shell find $(1) ! -name '*_test.go' ! -path '*/testdata*')
 
 build: $(PARTS) $(PACK) ## Build bin/muster
 	@mkdir -p $(dir $(BINARY))
-	go build -trimpath -tags grpcnotrace -ldflags '-s -w $(MUSTER_STAMP)' -o $(OUT)/muster ./cmd/muster
+	go build -trimpath -tags grpcnotrace $(COMPACT:%=-gcflags=%/...=-l) -ldflags '-s -w -funcalign=16 $(MUSTER_STAMP)' -o $(OUT)/muster ./cmd/muster
 	@$(PACK) append $(BINARY) $(OUT)/muster $(PARTS)
 
 programs: $(PARTS) ## Build and compress only the programs that get packed
