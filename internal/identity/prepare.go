@@ -32,7 +32,7 @@ func Prepare(ctx context.Context, load func() (*config.Config, error), role rost
 		return nil, nil, err
 	}
 	adopted := paths.Staged()
-	if err = cmp.Or(paths.CheckState(), paths.CheckOwnership()); err == nil && adopted {
+	if err = paths.CheckUsable(); err == nil && adopted {
 		err = Adopt(paths)
 	}
 	lock.Release()
@@ -66,7 +66,7 @@ func CheckStart(ctx context.Context, load func() (*config.Config, error), role r
 	}
 	paths := state.NewPaths(cfg.DataDir)
 	_, err = plan.Checked(ctx, cfg, role)
-	return cmp.Or(paths.CheckState(), paths.CheckOwnership(), err)
+	return cmp.Or(paths.CheckUsable(), err)
 }
 
 // DiskSlot is the board's, for what AwaitDisk waits for.

@@ -39,7 +39,7 @@ func CheckConfig(ctx context.Context, path string) ([]config.Verdict, []*finding
 	// Another file may be meant for another machine.
 	if path == config.DefaultFile && os.Geteuid() == 0 {
 		_, registriesErr := registries.Load(cfg.PrivateRegistry)
-		err = errors.Join(cmp.Or(p.Paths.CheckState(), p.Paths.CheckOwnership(), err, p.CheckNodeIPs()), registriesErr)
+		err = errors.Join(cmp.Or(p.Paths.CheckUsable(), err, p.CheckNodeIPs()), registriesErr)
 	}
 	return verdicts, finding.All(err)
 }

@@ -23,7 +23,7 @@ import (
 // Preflight returns what would keep a node from starting with these settings. It changes nothing.
 func Preflight(ctx context.Context, cfg *config.Config, role roster.Role) error {
 	paths := state.NewPaths(cfg.DataDir)
-	if err := cmp.Or(host.RequireRoot("run a node"), paths.CheckFormat(), paths.CheckState(), paths.CheckOwnership()); err != nil {
+	if err := cmp.Or(host.RequireRoot("run a node"), paths.CheckFormat(), paths.CheckUsable()); err != nil {
 		return err
 	}
 	status, notRunning := api.GetStatus.Call(ctx, paths, wire.None{})

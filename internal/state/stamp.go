@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -86,6 +87,9 @@ func (p Paths) stamp() error {
 	}
 	return WriteFile(p.FormatFile(), fmt.Appendf(nil, "%d\n", Format))
 }
+
+// CheckUsable is what a start asks of the data directory: that it is the one which this machine had, and nobody else's.
+func (p Paths) CheckUsable() error { return cmp.Or(p.CheckState(), p.CheckOwnership()) }
 
 // CheckOwnership refuses a folder that is not Muster's, and has entries which Muster would take for its own and one day delete.
 func (p Paths) CheckOwnership() error {

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -31,9 +30,8 @@ func wantStatus(c *harness.Cluster, on *harness.Host, what string, ok func(harne
 	})
 }
 
-func pidOf(host *harness.Host, name string) int {
-	components := host.Status().Components
-	return components[slices.IndexFunc(components, func(c harness.Component) bool { return c.Name == name })].PID
+func pidOf(t *testing.T, host *harness.Host, name string) int {
+	return component(t, host.Status(), name).PID
 }
 
 func hungChildrenAreNamedAndRestarted(t *testing.T, c *harness.Cluster) {
@@ -82,9 +80,9 @@ func logsAndRestartWork(t *testing.T, c *harness.Cluster) {
 	wantUndisturbed := watchPod(t, c, a1)
 	following := s1.Lab.Service("logs")
 	c.Must(following.Start([]string{"muster", "logs", "--node", "a1", "-f"}))
-	before := pidOf(a1, "network")
+	before := pidOf(t, a1, "network")
 	wantOutput(t, a1.Muster("restart", "kube-proxy"), true, "network is ready again")
-	if pidOf(a1, "network") == before {
+	if pidOf(t, a1, "network") == before {
 		t.Error("it is the same process")
 	}
 	c.Eventually("the server follows the agent's log", func() error {

@@ -80,7 +80,7 @@ func TestMetricsOnEveryServer(t *testing.T) {
 	})
 	c.Run("restarts never mark it unavailable", func(t *testing.T, c *harness.Cluster) {
 		before := wantMetricsAvailable(c)
-		servers[1].SignalPID(pidOf(servers[1], "controllers"), syscall.SIGKILL)
+		servers[1].SignalPID(pidOf(t, servers[1], "controllers"), syscall.SIGKILL)
 		servers[2].Stop()
 		servers[2].Restart()
 		servers[2].WantReady()

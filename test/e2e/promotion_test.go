@@ -72,7 +72,7 @@ func TestInstallChangesARole(t *testing.T) {
 	})
 	c.Run("a demotion is taken up while the server is stopping", func(t *testing.T, c *harness.Cluster) {
 		// A frozen child uses up its grace, and the server keeps its links meanwhile.
-		n.SignalPID(pidOf(n, "controllers"), syscall.SIGSTOP)
+		n.SignalPID(pidOf(t, n, "controllers"), syscall.SIGSTOP)
 		n.Shell("timeout -s INT 1 muster stop || true")
 		n.Output("muster", "install", "agent", "--yes")
 		wantKept(t, cluster.Agent)

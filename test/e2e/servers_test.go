@@ -220,7 +220,7 @@ func TestThreeServersAreRepaired(t *testing.T) {
 
 	tr.story(c, "a server whose API is sick uses another's", func(_ *testing.T, c *harness.Cluster) {
 		sick := tr.servers[1]
-		defer sick.Freeze(pidOf(sick, "kube-apiserver"))()
+		defer sick.Freeze(pidOf(t, sick, "kube-apiserver"))()
 		sick.WantFinding(finding.ComponentFailing, "kube-apiserver")
 		wantAPIEndpoints(c, tr.servers[0], tr.servers[2])
 		sick.Output("muster", "kubectl", "get", "nodes")

@@ -65,7 +65,7 @@ func TestSlowDiskIsReported(t *testing.T) {
 	writes := c.KeepWriting(s1)
 	// Holding up each sync is what an SD card does.
 	slowness := s1.Lab.Service("slow-disk")
-	c.Must(slowness.Start([]string{"strace", "-f", "-o", "/dev/null", "-e", "trace=fdatasync", "-e", "inject=fdatasync:delay_exit=200000", "-p", fmt.Sprint(pidOf(s1, "etcd"))}))
+	c.Must(slowness.Start([]string{"strace", "-f", "-o", "/dev/null", "-e", "trace=fdatasync", "-e", "inject=fdatasync:delay_exit=200000", "-p", fmt.Sprint(pidOf(t, s1, "etcd"))}))
 	slow := s1.WantFinding(finding.DiskSlow, "/var/lib/muster")
 	c.Must(slowness.Signal(syscall.SIGTERM))
 	s1.WantLog(string(slow.Code) + " has cleared")

@@ -15,8 +15,8 @@ import (
 const etcdFolder = "/var/lib/muster/etcd"
 
 // killEtcd leaves the server as a disk that turns read-only does: its supervisor lives, and its etcd cannot start again.
-func killEtcd(server *harness.Host) (mend func()) {
-	etcd := pidOf(server, "etcd")
+func killEtcd(t *testing.T, server *harness.Host) (mend func()) {
+	etcd := pidOf(t, server, "etcd")
 	server.Shell(`mount -o bind,ro "$1" "$1"`, etcdFolder)
 	server.SignalPID(etcd, syscall.SIGKILL)
 	return func() { server.Output("umount", "--lazy", etcdFolder) }
@@ -30,7 +30,7 @@ func TestADeadEtcdIsNoVote(t *testing.T) {
 
 	c.Run("a lone server stops calling itself leader", func(_ *testing.T, c *harness.Cluster) {
 		c.WantVoters(s1)
-		mend := killEtcd(s1)
+		mend := killEtcd(t, s1)
 		defer c.WantVoters(s1)
 		defer mend()
 		wantStatus(c, s1, "claims no quorum", func(status harness.Status) bool { return !status.Node.Leader && !status.Cluster.Quorum })
@@ -42,13 +42,13 @@ func TestADeadEtcdIsNoVote(t *testing.T) {
 	c.WantVoters(s1, s2, s3)
 
 	c.Run("an etcd that hangs", func(_ *testing.T, c *harness.Cluster) {
-		defer s3.Freeze(pidOf(s3, "etcd"))()
+		defer s3.Freeze(pidOf(t, s3, "etcd"))()
 		c.WantFailure(s1.Report("node", "remove", "s2", "--yes"), finding.QuorumAtRisk, "1 running of 2", "s3")
 		s3.WantFinding(finding.ComponentFailing, "etcd runs, but")
 	})
 	c.WantVoters(s1, s2, s3)
 
-	killEtcd(s3)
+	killEtcd(t, s3)
 	c.Run("no other server may go", func(t *testing.T, c *harness.Cluster) {
 		c.WantFailure(s1.Report("node", "remove", "s2", "--yes"), finding.QuorumAtRisk, "1 running of 2", "s3")
 		wantOutput(t, s2.Muster("leave", "--yes"), false, "quorum-at-risk")
@@ -64,7 +64,7 @@ func TestADeadEtcdIsNoVote(t *testing.T) {
 
 	c.Run("recover goes ahead beside two supervisors that answer", func(t *testing.T, c *harness.Cluster) {
 		mark(c, "committed")
-		killEtcd(s2)
+		killEtcd(t, s2)
 		s1.WantFinding(finding.QuorumLost, "1 running of 3")
 		// The finding may be another's, and an etcd takes an election's time to give up its leader.
 		for _, server := range []*harness.Host{s1, s2} {
