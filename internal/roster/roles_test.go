@@ -73,7 +73,7 @@ func TestOnlyAServerTokenPromotes(t *testing.T) {
 	testkit.OK(t, promote(roster.Server))
 	testkit.Equal(t, []any{w.member("a").Role, w.member("a").Voter, w.Tokens[w.member("a").Token].Uses}, []any{roster.Server, false, 1})
 
-	stillAnAgent := rostertest.Agent("pi-4").Machine
+	stillAnAgent := roster.Machine{Addresses: w.member("a").Addresses}
 	testkit.OK(t, testkit.Err(w.Attach(key, stillAnAgent, w.now, roster.Nobody{})))
 	testkit.Equal(t, []any{w.member("a").Port, w.member("a").NoEtcd, w.AttachedAs(w.member("a").ID, stillAnAgent)}, []any{uint16(6443), true, true})
 }
