@@ -8,9 +8,10 @@ package backup
 import (
 	"errors"
 	"io"
-	"regexp"
 	"strconv"
 	"time"
+
+	"muster/internal/pattern"
 
 	"filippo.io/age"
 )
@@ -37,9 +38,9 @@ const (
 )
 
 // keyPath matches what may lie in the PKI folder. No part starts with a dot, so none leads out of it.
-var keyPath = regexp.MustCompile(`^(\w[\w.-]{0,127}/)?\w[\w.-]{0,127}$`)
+var keyPath = pattern.Lazy(`^(\w[\w.-]{0,127}/)?\w[\w.-]{0,127}$`)
 
-var clusterID = regexp.MustCompile(`^[\w-]{1,64}$`)
+var clusterID = pattern.Lazy(`^[\w-]{1,64}$`)
 
 // Manifest describes a backup.
 type Manifest struct {

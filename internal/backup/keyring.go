@@ -21,7 +21,7 @@ func KeyFileOf(paths state.Paths, cluster string) string {
 
 // SaveKeys adds keys to those that this machine has of the cluster. It never loses one.
 func SaveKeys(paths state.Paths, cluster string, keys Keys) error {
-	if !clusterID.MatchString(cluster) {
+	if !clusterID().MatchString(cluster) {
 		return fmt.Errorf("%.80q is not a cluster's ID", cluster)
 	}
 	if len(keys) == 0 {

@@ -107,7 +107,7 @@ func readEntries(archive *tar.Reader, snapshot io.Writer) (map[string][]byte, ma
 		}
 		name := header.Name
 		inPKI, isKey := strings.CutPrefix(name, pkiFolder)
-		known := name == snapshotEntry || name == keysEntry || name == manifestEntry || isKey && keyPath.MatchString(inPKI)
+		known := name == snapshotEntry || name == keysEntry || name == manifestEntry || isKey && keyPath().MatchString(inPKI)
 		if _, again := sums[name]; again || !known || header.Typeflag != tar.TypeReg {
 			return nil, nil, fmt.Errorf("the entry %.80q does not belong in a backup", name)
 		}
@@ -136,7 +136,7 @@ func assemble(small map[string][]byte, sums map[string]Checksum, opened label) (
 	}
 	delete(sums, manifestEntry)
 	switch {
-	case manifest.Format != opened.format || manifest.ClusterID != opened.clusterID || !clusterID.MatchString(manifest.ClusterID):
+	case manifest.Format != opened.format || manifest.ClusterID != opened.clusterID || !clusterID().MatchString(manifest.ClusterID):
 		return contents, errors.New("its manifest contradicts its header")
 	case !maps.Equal(sums, manifest.Files):
 		return contents, errors.New("its entries do not have the checksums in its manifest")

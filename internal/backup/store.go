@@ -5,12 +5,12 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"time"
 
 	"muster/internal/clock"
 	"muster/internal/finding"
+	"muster/internal/pattern"
 )
 
 // Store is a place that keeps backups by name.
@@ -47,7 +47,7 @@ type Entry struct {
 
 const timeInName = "20060102T150405Z"
 
-var namePattern = regexp.MustCompile(`^muster-([0-9a-f]{8})-(\d{8}T\d{6}Z)-([a-z0-9.-]{1,63})-(scheduled|manual)\.backup$`)
+var namePattern = pattern.Lazy(`^muster-([0-9a-f]{8})-(\d{8}T\d{6}Z)-([a-z0-9.-]{1,63})-(scheduled|manual)\.backup$`)
 
 // NewEntry names a backup.
 func NewEntry(manifest Manifest, kind Kind) Entry {
@@ -61,7 +61,7 @@ func NewEntry(manifest Manifest, kind Kind) Entry {
 
 // ParseName is the counterpart of NewEntry.
 func ParseName(name string) (entry Entry, ok bool) {
-	parts := namePattern.FindStringSubmatch(name)
+	parts := namePattern().FindStringSubmatch(name)
 	if parts == nil {
 		return entry, false
 	}

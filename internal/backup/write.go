@@ -26,7 +26,7 @@ func Write(out io.Writer, contents Contents, snapshot io.Reader, snapshotSize in
 	manifest.Format, manifest.Files = Format, map[string]Checksum{}
 	small := map[string][]byte{keysEntry: []byte(contents.RecoveryKeys.Text(manifest.ClusterID))}
 	for path, data := range contents.Keys {
-		if !keyPath.MatchString(path) {
+		if !keyPath().MatchString(path) {
 			return fmt.Errorf("a backup cannot hold a key file named %q", path)
 		}
 		small[pkiFolder+path] = data

@@ -3,10 +3,10 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"muster/internal/finding"
+	"muster/internal/pattern"
 )
 
 // advice is the reason why a value is refused, with a fix of its own.
@@ -25,8 +25,8 @@ func invalid(origin, format string, args ...any) *finding.Finding {
 // Anything longer or looser than these may be a secret that a slip of the
 // keyboard ran into its neighbour, or put in the wrong place.
 var (
-	quotableValue = regexp.MustCompile(`^[!-~]{1,50}$`)
-	quotableName  = regexp.MustCompile(`^[a-zA-Z_.+-]{1,40}[0-9]?[a-zA-Z_.+-]{0,20}$`)
+	quotableValue = pattern.Lazy(`^[!-~]{1,50}$`)
+	quotableName  = pattern.Lazy(`^[a-zA-Z_.+-]{1,40}[0-9]?[a-zA-Z_.+-]{0,20}$`)
 )
 
 func badValue(s *setting, item value, err error) *finding.Finding {
@@ -37,7 +37,7 @@ func badValue(s *setting, item value, err error) *finding.Finding {
 	f := invalid(item.origin, "%s%v", subject, err)
 	// What is given as a token file is often the token itself.
 	mayBeSecret := s.private || s.fileOf != "" && !strings.HasPrefix(item.text, "/")
-	if !mayBeSecret && quotableValue.MatchString(item.text) {
+	if !mayBeSecret && quotableValue().MatchString(item.text) {
 		f = f.With("value", "%s", item.text)
 	}
 	if advised, ok := errors.AsType[advice](err); ok {
@@ -50,7 +50,7 @@ func badValue(s *setting, item value, err error) *finding.Finding {
 func unknownName(origin, kind, dashes, name string, candidates []string) *finding.Finding {
 	suggestion := Suggest(name, candidates)
 	f := invalid(origin, "unknown %s %q", kind, dashes+name)
-	if !quotableName.MatchString(name) || suggestion == "" && runsIntoSecret(name) {
+	if !quotableName().MatchString(name) || suggestion == "" && runsIntoSecret(name) {
 		f = invalid(origin, "unknown %s, not shown as it may hold a secret", kind)
 	}
 	if suggestion != "" {

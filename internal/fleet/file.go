@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/offline"
+	"muster/internal/pattern"
 	"muster/internal/roster"
 	"muster/internal/service"
 	"muster/internal/token"
@@ -111,7 +111,7 @@ func (r *reader) pairs(what string, n ast.Node) []*ast.MappingValueNode {
 	return nil
 }
 
-var quotableKey = regexp.MustCompile(`^[a-z_-]{1,32}$`)
+var quotableKey = pattern.Lazy(`^[a-z_-]{1,32}$`)
 
 func (r *reader) fields(pairs []*ast.MappingValueNode, known ...string) map[string]ast.Node {
 	fields := map[string]ast.Node{}
@@ -127,7 +127,7 @@ func (r *reader) fields(pairs []*ast.MappingValueNode, known ...string) map[stri
 			r.refuse(pair.Key, "move it under settings", "%s is a setting of Muster's", key)
 		case meant != "":
 			r.refuse(pair.Key, "did you mean "+meant+"?", "unknown key %q", key)
-		case quotableKey.MatchString(key):
+		case quotableKey().MatchString(key):
 			r.refuse(pair.Key, "check its indentation; the keys here are "+strings.Join(known, ", "), "unknown key %q", key)
 		default:
 			r.refuse(pair.Key, "the keys here are "+strings.Join(known, ", "), "unknown key, not shown as it may hold a secret")
@@ -234,11 +234,11 @@ func (r *reader) upgrade(file *File, fields map[string]ast.Node) {
 }
 
 // Nothing that is handed to ssh may pass for one of its options, or hold a shell's syntax.
-var sshWord = regexp.MustCompile(`^[\w\[:][\w.:@%,\[\]-]{0,252}$`)
+var sshWord = pattern.Lazy(`^[\w\[:][\w.:@%,\[\]-]{0,252}$`)
 
 func (r *reader) word(key string, n ast.Node) string {
 	text := r.text(key, n)
-	if text != "" && !sshWord.MatchString(text) {
+	if text != "" && !sshWord().MatchString(text) {
 		r.refuse(n, "write it as you would after ssh, with no spaces or options", "this is not a valid %s", key)
 		return ""
 	}

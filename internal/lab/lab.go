@@ -14,10 +14,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"muster/internal/finding"
+	"muster/internal/pattern"
 	"muster/internal/state"
 )
 
@@ -44,10 +44,10 @@ type Lab struct {
 	dir  string
 }
 
-var validName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$`)
+var validName = pattern.Lazy(`^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$`)
 
 func checkName(kind, name string) error {
-	if validName.MatchString(name) {
+	if validName().MatchString(name) {
 		return nil
 	}
 	return finding.New(finding.ConfigInvalid, "%.64q cannot name a %s", name, kind).

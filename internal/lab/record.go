@@ -83,14 +83,14 @@ func (l *Lab) load() (*record, error) {
 
 // check keeps a damaged file from aiming Down at something that is not the lab's.
 func (r *record) check(name string) error {
-	if r.Format != recordFormat || !validName.MatchString(r.ID) {
+	if r.Format != recordFormat || !validName().MatchString(r.ID) {
 		return errors.New("it is not a lab's state file")
 	}
 	if !r.Cgroups.allNamed("muster-lab-" + name + "-" + r.ID) {
 		return errors.New("it lists cgroups that are not this lab's")
 	}
 	for _, h := range r.Hosts {
-		if h == nil || !validName.MatchString(h.Name) || !slices.Contains(segments, h.Segment) {
+		if h == nil || !validName().MatchString(h.Name) || !slices.Contains(segments, h.Segment) {
 			return errors.New("it lists a host with no valid name or segment")
 		}
 	}

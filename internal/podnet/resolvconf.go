@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"muster/internal/pattern"
 )
 
 // resolvConf is the part of resolv.conf(5) that the kubelet passes on to pods.
@@ -20,7 +22,7 @@ var interfaceName = regexp.MustCompile(`^[\w.-]{0,15}$`)
 // parseResolvConf skips what it does not understand, as the C library does.
 func parseResolvConf(text string) resolvConf {
 	var conf resolvConf
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
 		if i := strings.IndexAny(line, "#;"); i >= 0 {
 			line = line[:i]
 		}
@@ -63,11 +65,11 @@ func parseNameServer(word string) (netip.Addr, bool) {
 }
 
 // domainName limits a search domain to what is safe in a Corefile.
-var domainName = regexp.MustCompile(`^([\w-]{1,63}\.)*[\w-]{1,63}\.?$`)
+var domainName = pattern.Lazy(`^([\w-]{1,63}\.)*[\w-]{1,63}\.?$`)
 
 // searchDomains leaves out the root, and what no resolver could append to a name.
 func (c resolvConf) searchDomains() []string {
-	return slices.DeleteFunc(slices.Clone(c.search), func(domain string) bool { return !domainName.MatchString(domain) })
+	return slices.DeleteFunc(slices.Clone(c.search), func(domain string) bool { return !domainName().MatchString(domain) })
 }
 
 func (c resolvConf) String() string {

@@ -25,6 +25,7 @@ import (
 	"muster/contract"
 	"muster/internal/config"
 	"muster/internal/finding"
+	"muster/internal/pattern"
 )
 
 const (
@@ -40,7 +41,7 @@ const (
 
 var (
 	hostPattern  = regexp.MustCompile(`^(?:[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?|\[([0-9a-f:]+)\])(?::([1-9][0-9]*))?$`)
-	quotablePath = regexp.MustCompile(`^[\w./@+ -]{1,200}$`)
+	quotablePath = pattern.Lazy(`^[\w./@+ -]{1,200}$`)
 )
 
 // Load reads a registries.yaml. A missing file is an empty Config. The error
@@ -292,7 +293,7 @@ func (r *reader) pem(f field) contract.PEM {
 	r.pemBytes += len(text)
 	if err != nil {
 		// What is given as a key's file may be the key itself.
-		if !quotablePath.MatchString(name) || !filepath.IsAbs(name) && filepath.Ext(name) == "" {
+		if !quotablePath().MatchString(name) || !filepath.IsAbs(name) && filepath.Ext(name) == "" {
 			file = "(not shown)"
 		}
 		r.refuse(f, "put the file there, or correct the path", "the %s %s cannot be read: %v", f.name, file, err)

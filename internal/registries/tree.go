@@ -3,7 +3,6 @@ package registries
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -13,6 +12,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/finding"
+	"muster/internal/pattern"
 )
 
 // maxWrappers bounds the chain of anchors and aliases before one value, which may be a loop.
@@ -35,7 +35,7 @@ var (
 )
 
 // Anything looser may be a password that a slip of the keyboard made into a key.
-var quotableKey = regexp.MustCompile(`^[a-zA-Z_-]{1,24}$`)
+var quotableKey = pattern.Lazy(`^[a-zA-Z_-]{1,24}$`)
 
 // tree walks the file's syntax tree. Decoding would lose positions, and turn a
 // password such as 0123 into a number.
@@ -141,7 +141,7 @@ func (t *tree) refuseUnknown(f field, in section) {
 	} else if validHost(f.name) && strings.Contains(f.name, ".") {
 		fix += "; a host belongs directly under mirrors or configs"
 	}
-	if quotableKey.MatchString(f.name) && (suggestion != "" || in.place != authSection.place) {
+	if quotableKey().MatchString(f.name) && (suggestion != "" || in.place != authSection.place) {
 		t.refuse(f, fix, "unknown key %q", f.name)
 	} else {
 		t.refuse(f, fix, "unknown key, not shown as it may hold a secret")

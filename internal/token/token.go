@@ -9,13 +9,13 @@ import (
 	"encoding/hex"
 	"fmt"
 	"hash/crc32"
-	"regexp"
 	"strings"
 	"time"
 	"unicode"
 
 	"muster/internal/address"
 	"muster/internal/finding"
+	"muster/internal/pattern"
 	"muster/internal/pki"
 	"muster/internal/roster"
 )
@@ -88,7 +88,7 @@ func (t Token) Given() bool { return t.Generated != nil || t.Shared != "" }
 // generatedTraces matches what is left of a generated token after its start, its
 // end or both were lost or mistyped. Such text must never count as a shared
 // secret, which on a server would found a second cluster.
-var generatedTraces = regexp.MustCompile(`^muster1(-|$)|muster\d+-(agent|server)-|-(agent|server)-[a-z2-7]{12}|[a-z2-7]{12}-[0-9a-f]{8}$|[a-z2-7]{80}`)
+var generatedTraces = pattern.Lazy(`^muster1(-|$)|muster\d+-(agent|server)-|-(agent|server)-[a-z2-7]{12}|[a-z2-7]{12}-[0-9a-f]{8}$|[a-z2-7]{80}`)
 
 // Parse reads a token as people paste it: with quotes, spaces, line breaks or
 // changed letter case.
@@ -102,7 +102,7 @@ func Parse(text string) (Token, error) {
 		}
 		return unicode.ToLower(r)
 	}, text)
-	if generatedTraces.MatchString(word) && !isOrdinarySecret(text, word) {
+	if generatedTraces().MatchString(word) && !isOrdinarySecret(text, word) {
 		generated, err := parseGenerated(word)
 		return Token{Generated: generated}, err
 	}

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"muster/internal/pattern"
+
 	syntax "go.yaml.in/yaml/v3"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
@@ -247,9 +249,9 @@ func (p *parser) collect(o object, content any) *mistake {
 			}
 		}
 		return nil
-	case !nameShape.MatchString(o.name) || o.name == "." || o.name == "..":
+	case !nameShape().MatchString(o.name) || o.name == "." || o.name == "..":
 		return &mistake{o.line("metadata", "name"), "this object needs a metadata.name: a string of at most 253 characters, with no / or %"}
-	case metadata["namespace"] != nil && (!ok || !namespaceShape.MatchString(o.namespace)):
+	case metadata["namespace"] != nil && (!ok || !namespaceShape().MatchString(o.namespace)):
 		return &mistake{o.line("metadata", "namespace"), "a namespace is a string of at most 63 small letters, digits and hyphens"}
 	case len(p.objects) == mostObjects:
 		return &mistake{o.line(), fmt.Sprintf("the file holds more than %d objects", mostObjects)}
@@ -271,8 +273,8 @@ func (p *parser) collect(o object, content any) *mistake {
 // These become parts of a URL.
 var (
 	apiVersionShape = regexp.MustCompile(`^([a-z0-9][a-z0-9.-]*/)?[a-z][a-z0-9-]*$`)
-	nameShape       = regexp.MustCompile(`^[^/%]{1,253}$`)
-	namespaceShape  = regexp.MustCompile(`^[a-z0-9-]{0,63}$`)
+	nameShape       = pattern.Lazy(`^[^/%]{1,253}$`)
+	namespaceShape  = pattern.Lazy(`^[a-z0-9-]{0,63}$`)
 )
 
 // readSecrets also refuses the mistakes that the API server would answer by quoting the value.
