@@ -21,6 +21,9 @@ type HelmRequest struct {
 	Timeout                                   time.Duration
 	// FailurePolicy is retry, abort or reinstall.
 	FailurePolicy string
+	// Driver is secret or configmap, and ServerSide is true, false or auto.
+	Driver, ServerSide string
+	ForceConflicts     bool
 	// Keep are the kinds that an upgrade never deletes.
 	Keep []Object
 

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"muster/internal/addon/charts"
@@ -68,8 +70,11 @@ func (c *Controllers) applyManifests(ctx context.Context, applier *manifests.App
 }
 
 func manifestIsOff(settings roster.Settings, file string) bool {
-	name := manifests.Stem(file)
-	return !settings.Runs(name) && (file == traefikManifest || !slices.Contains(builtinAddons, name))
+	if file == traefikManifest {
+		return !settings.Runs(roster.Traefik)
+	}
+	names := append(strings.Split(strings.ToLower(path.Dir(file)), "/"), manifests.Stem(file))
+	return slices.ContainsFunc(names, func(name string) bool { return !settings.Runs(name) && !slices.Contains(builtinAddons, name) })
 }
 
 // PackedHelm returns the Helm that is packed into the binary, having removed what a dead run's has left.

@@ -15,6 +15,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/latest"
 	"muster/internal/loop/looptest"
+	"muster/internal/roster"
 	"muster/internal/testkit"
 	"muster/internal/wire"
 )
@@ -150,4 +151,11 @@ func TestFirstOfManyFilesIsAppliedBeforeTheLastIsRecorded(t *testing.T) {
 		testkit.Equal(t, len(s.colours()), 20)
 		testkit.Equal(t, recordedBeforeFirst.Load(), 1)
 	})
+}
+
+func TestDisablingAFolderTurnsOffTheManifestsUnderIt(t *testing.T) {
+	settings := roster.Settings{Disabled: []string{"shop", roster.CoreDNS}}
+	for file, off := range map[string]bool{"Shop/db/a.yaml": true, "apps/shop/a.yaml": true, "shop.yaml": true, "shops/a.yaml": false, "coredns/mine.yaml": false, "traefik/mine.yaml": false} {
+		testkit.Equal(t, []any{file, manifestIsOff(settings, file)}, []any{file, off})
+	}
 }

@@ -28,6 +28,7 @@ func TestCharts(t *testing.T) {
 		{name: "an upgrade deletes no claim", tell: upgradeSparesClaims, fixes: finding.ObjectKept},
 		{name: "a HelmChart goes, though its release cannot", tell: stuckUninstallIsGivenUp, fixes: finding.ChartFailed},
 		{name: "a damaged inventory is forgotten", tell: damagedInventoryIsForgotten, fixes: finding.ManifestInvalid},
+		{name: "driver, serverSide and forceConflicts work", tell: k3sApplySettingsWork},
 		{name: "failurePolicy and backOffLimit work", tell: failurePoliciesWork},
 		{name: "kill -9 in mid-install heals, and upgrades nothing else", tell: interruptedInstallHeals},
 		{name: "the controller can be turned off", tell: helmControllerTurnsOff},
@@ -264,4 +265,33 @@ func helmControllerTurnsOff(t *testing.T, c *harness.Cluster) {
 	c.Apply(helmManifest("HelmChart", "ignored", chartSpec{"chartContent": chart.Greeter("1.0.0").Content()}))
 	wantPruningRound(c, s1)
 	testkit.Equal(t, c.Kubectl("get", "helmchart", "ignored", "-o", "jsonpath={.metadata.finalizers}{.status}"), "")
+}
+
+func k3sApplySettingsWork(t *testing.T, c *harness.Cluster) {
+	spec := chartSpec{"chartContent": chart.Greeter("1.0.0").Content(), "driver": "configmap", "serverSide": "false", "set": chartSpec{"greeting": "one"}}
+	apply := func(greeting string) {
+		spec["set"] = chartSpec{"greeting": greeting}
+		c.Apply(helmManifest("HelmChart", "mapped", spec))
+	}
+	wantDeployed := func(greeting, operation string) {
+		wantGreeting(c, "mapped", greeting)
+		wantChartDeployed(c, "mapped")
+		testkit.Contains(t, c.Kubectl("get", "configmap", "mapped", "--show-managed-fields", "-o", `jsonpath={.metadata.managedFields[?(@.manager=="helm")].operation}`), operation)
+	}
+	apply("one")
+	wantDeployed("one", "Update")
+	testkit.Equal(t, []string{releaseRecords(c, "mapped"), c.Kubectl("get", "configmaps", "-l", "owner=helm", "-o", "jsonpath={.items[*].metadata.labels.status}")}, []string{"", "deployed"})
+	spec["serverSide"] = true
+	apply("two")
+	wantDeployed("two", "Apply")
+
+	c.Kubectl("patch", "configmap", "mapped", "-p", `{"data": {"greeting": "by hand"}}`)
+	spec["forceConflicts"] = false
+	apply("three")
+	c.On("s1").WantFinding(finding.ChartFailed, "default/mapped", "conflict")
+	spec["forceConflicts"], spec["driver"] = true, "secret"
+	apply("three")
+	c.On("s1").WantFinding(finding.ChartFailed, "default/mapped", "cannot change")
+	c.Kubectl("delete", "helmchart", "mapped")
+	wantNoObjectAt(c, greetingPath("mapped"))
 }

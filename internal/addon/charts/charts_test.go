@@ -2,6 +2,7 @@ package charts
 
 import (
 	"encoding/json"
+	"fmt"
 	"testing"
 	"time"
 
@@ -27,7 +28,7 @@ func TestSources(t *testing.T) {
 	} {
 		r, err := requestFor(chartWith(spec))
 		testkit.OK(t, err)
-		testkit.Equal(t, r.HelmRequest, contract.HelmRequest{Release: "app", Namespace: "shop", Owner: "shop", Timeout: defaultTimeout, Source: want})
+		testkit.Equal(t, r.HelmRequest, contract.HelmRequest{Release: "app", Namespace: "shop", Owner: "shop", Timeout: defaultTimeout, Driver: "secret", Source: want})
 	}
 }
 
@@ -93,9 +94,26 @@ func TestFailureNamesFileAndLine(t *testing.T) {
 
 func TestFailurePolicy(t *testing.T) {
 	for given, want := range map[[2]string]string{{}: "retry", {" Abort\r\n", ""}: "abort", {"abort", "reinstall"}: "reinstall", {"ignore", ""}: ""} {
-		got, err := failurePolicy(values{FailurePolicy: given[0]}, values{FailurePolicy: given[1]})
-		testkit.Equal(t, []any{got, err == nil}, []any{want, want != ""})
+		var r request
+		err := r.setPolicies(values{FailurePolicy: given[0]}, values{FailurePolicy: given[1]})
+		testkit.Equal(t, []bool{r.FailurePolicy == want, err == nil}, []bool{want != "", want != ""})
 	}
+}
+
+func TestHelmChartConfigDecidesHowObjectsAreApplied(t *testing.T) {
+	for _, c := range []struct {
+		own, override values
+		want          string
+	}{
+		{values{}, values{}, "true true"},
+		{values{ServerSide: false, ForceConflicts: new(false)}, values{}, "false false"},
+		{values{ServerSide: "false", ForceConflicts: new(true)}, values{ServerSide: " Auto", ForceConflicts: new(false)}, "auto false"},
+	} {
+		var r request
+		testkit.OK(t, r.setPolicies(c.own, c.override))
+		testkit.Equal(t, fmt.Sprint(r.ServerSide, " ", r.ForceConflicts), c.want)
+	}
+	testkit.Contains(t, new(request).setPolicies(values{ServerSide: "maybe"}, values{}).Error(), "spec.serverSide")
 }
 
 func TestBackOffLimitCountsRetries(t *testing.T) {

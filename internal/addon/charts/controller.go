@@ -236,7 +236,7 @@ func (c *Controller) prepare(ctx context.Context, h *helmChart, override values)
 	if err != nil || r.Uninstall {
 		return r, err
 	}
-	if r.FailurePolicy, err = failurePolicy(h.Spec.values, override); err != nil {
+	if err := r.setPolicies(h.Spec.values, override); err != nil {
 		return r, err
 	}
 	named := references{c.Client.Raw(), h.Metadata.Namespace}

@@ -41,6 +41,8 @@ func define(ctx context.Context, client *kube.Client) error {
 			"name": text(""), "keys": object{"type": "array", "items": text("")}, "ignoreUpdates": toggle("A change to the Secret causes no upgrade."),
 		})}
 		more["failurePolicy"] = text("What follows a failed revision: retry, the default; abort; or reinstall, if the release can hold no data.")
+		more["serverSide"] = object{"description": "Whether the API server merges objects: true, the default; false; or auto, for as the last revision did.", "x-kubernetes-preserve-unknown-fields": true}
+		more["forceConflicts"] = toggle("Take back fields that others have changed. The default is true.")
 		return fields("", more)
 	}
 	chart := definition("HelmChart", object{
@@ -62,6 +64,7 @@ func define(ctx context.Context, client *kube.Client) error {
 			"insecureSkipTLSVerify": toggle("Do not verify the repository's certificate."),
 			"plainHTTP":             toggle("Reach an OCI registry without TLS."),
 			"backOffLimit":          number("How often a failure is tried again. The default is without end."),
+			"driver":                text("Where the release is recorded: secret, the default, or configmap. It cannot change."),
 			"helmVersion":           text("v3 or v4, whose charts and releases are the same."),
 
 			"bootstrap": toggle(podless), "jobImage": text(podless), "podSecurityContext": free(podless), "securityContext": free(podless),

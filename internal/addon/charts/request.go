@@ -47,6 +47,9 @@ type values struct {
 		IgnoreUpdates bool
 	}
 	FailurePolicy string
+	// ServerSide is text in k3s, and people write it without quotes.
+	ServerSide     any
+	ForceConflicts *bool
 }
 
 type spec struct {
@@ -55,6 +58,7 @@ type spec struct {
 	TargetNamespace, Timeout           string
 	CreateNamespace, TakeOwnership     bool
 	Set                                map[string]any
+	Driver                             string
 	HelmVersion                        string
 	BackOffLimit                       *int
 
@@ -95,24 +99,35 @@ func requestFor(h *helmChart) (r request, err error) {
 		return r, fmt.Errorf("its name is the release's, which Helm limits to %d characters", longestName)
 	case !slices.Contains([]string{"", "v3", "v4"}, keyword(h.Spec.HelmVersion)):
 		return r, errors.New("spec.helmVersion must be v3 or v4, or be left out")
+	case !slices.Contains([]string{"", "secret", "configmap"}, keyword(h.Spec.Driver)):
+		return r, errors.New("spec.driver must be secret or configmap")
 	case h.Spec.BackOffLimit != nil && *h.Spec.BackOffLimit < 0:
 		return r, errors.New("spec.backOffLimit cannot be below zero")
 	}
 	r.Namespace, r.CreateNamespace = cmp.Or(strings.TrimSpace(h.Spec.TargetNamespace), r.Owner), h.Spec.CreateNamespace
-	r.TakeOwnership, r.Set = h.Spec.TakeOwnership, h.Spec.Set
+	r.TakeOwnership, r.Set, r.Driver = h.Spec.TakeOwnership, h.Spec.Set, cmp.Or(keyword(h.Spec.Driver), "secret")
 	r.Source, err = sourceOf(h.Spec)
 	return r, err
 }
 
 func keyword(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
-// failurePolicy returns that of a HelmChartConfig, or else of its HelmChart.
-func failurePolicy(own, override values) (string, error) {
-	policy := cmp.Or(keyword(override.FailurePolicy), keyword(own.FailurePolicy), "retry")
-	if !slices.Contains([]string{"retry", "abort", "reinstall"}, policy) {
-		return "", errors.New("spec.failurePolicy must be retry, abort or reinstall")
+// setPolicies takes those of a HelmChartConfig, or else of its HelmChart.
+func (r *request) setPolicies(own, override values) error {
+	r.FailurePolicy = cmp.Or(keyword(override.FailurePolicy), keyword(own.FailurePolicy), "retry")
+	r.ServerSide, r.ForceConflicts = "true", *cmp.Or(override.ForceConflicts, own.ForceConflicts, new(true))
+	for _, given := range []any{own.ServerSide, override.ServerSide} {
+		if given != nil {
+			r.ServerSide = keyword(fmt.Sprint(given))
+		}
 	}
-	return policy, nil
+	if !slices.Contains([]string{"retry", "abort", "reinstall"}, r.FailurePolicy) {
+		return errors.New("spec.failurePolicy must be retry, abort or reinstall")
+	}
+	if !slices.Contains([]string{"true", "false", "auto"}, r.ServerSide) {
+		return errors.New("spec.serverSide must be true, false or auto")
+	}
+	return nil
 }
 
 // givesUp reports whether the retries that backOffLimit allows are used up. An uninstall never gives up.

@@ -87,11 +87,11 @@ func TestAtStake(t *testing.T) {
 func TestLaterValuesWin(t *testing.T) {
 	j := job{HelmRequest: contract.HelmRequest{
 		Values: []contract.ValuesFile{{Text: "a: {b: 1, c: 1, d: 1}"}, {Text: "a: {c: 2, d: 2}"}},
-		Set:    map[string]any{"a.d": 3000000.0, "text": "1", "list[0]": `x,y\,z`, `dotted\.key`: "False", "none": nil},
+		Set:    map[string]any{"a.d": 3000000.0, "text": "1", "list[0]": `x,y\,z\\,w`, `dotted\.key`: "False", "none": nil},
 	}}
 	values, err := j.values()
 	got, _ := json.Marshal(values)
-	if want := `{"a":{"b":1,"c":2,"d":3000000},"dotted.key":false,"list":["x,y,z"],"none":null,"text":"1"}`; err != nil || string(got) != want {
+	if want := `{"a":{"b":1,"c":2,"d":3000000},"dotted.key":false,"list":["x,y,z\\,w"],"none":null,"text":"1"}`; err != nil || string(got) != want {
 		t.Errorf("got %s, %v", got, err)
 	}
 }

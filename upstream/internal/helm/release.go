@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"slices"
+	"strconv"
 
 	"helm.sh/helm/v4/pkg/action"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
@@ -46,24 +47,39 @@ func (j *job) run(ctx context.Context) error {
 	kube.ManagedFieldsManager = "helm"
 	j.secrets.add(j.Source.Password, j.Source.IdentityToken)
 
-	everywhere, err := j.connect("")
-	if err != nil {
+	wanted := j.Driver
+	namespace, err := j.findOwn()
+	switch {
+	case err != nil:
 		return err
-	}
-	namesakes, err := revisions(everywhere, j.Release)
-	if err != nil {
-		return err
-	}
-	switch namespace := ownedIn(namesakes, j.Owner); {
 	case j.Uninstall && namespace == "":
 		return nil
 	case j.Uninstall:
 		j.reply.Action = "uninstall"
 		return j.uninstall(namespace)
+	case namespace != "" && j.Driver != wanted:
+		return fmt.Errorf("the release is recorded with the driver %s, which cannot change: set driver back", j.Driver)
 	case namespace != "" && namespace != j.Namespace:
 		return fmt.Errorf("the release is in the namespace %s and cannot move to %s: set targetNamespace back, or delete the HelmChart and make it again", namespace, j.Namespace)
 	}
 	return j.deploy(ctx)
+}
+
+// findOwn returns the namespace of the HelmChart's release, if it has one, and then leaves j.Driver at the one that records it.
+func (j *job) findOwn() (namespace string, err error) {
+	wanted := j.Driver
+	for _, j.Driver = range []string{"secret", "configmap"} {
+		everywhere, err := j.connect("")
+		if err != nil {
+			return "", err
+		}
+		namesakes, err := revisions(everywhere, j.Release)
+		if namespace = ownedIn(namesakes, j.Owner); err != nil || namespace != "" {
+			return namespace, err
+		}
+	}
+	j.Driver = wanted
+	return "", nil
 }
 
 // connect gives access to the releases of a namespace, or with none to those of all.
@@ -74,7 +90,7 @@ func (j *job) connect(namespace string) (*action.Configuration, error) {
 	})
 	flags.KubeConfig, flags.Namespace, flags.CacheDir = &j.Kubeconfig, &namespace, &j.Scratch
 	cluster := action.NewConfiguration()
-	if err := cluster.Init(flags, namespace, "secret"); err != nil {
+	if err := cluster.Init(flags, namespace, j.Driver); err != nil {
 		return nil, err
 	}
 	cluster.Releases.MaxHistory = mostRevisions
@@ -210,7 +226,7 @@ func (j *job) deploy(ctx context.Context) error {
 	}
 	keeper := &keeper{Interface: cluster.KubeClient, kinds: j.Keep}
 	cluster.KubeClient = keeper
-	result, err := j.apply(ctx, cluster, next, loaded, values)
+	result, err := j.apply(ctx, cluster, next, serverSide(j.ServerSide, history), loaded, values)
 	j.reply.Spared, j.reply.Held = keeper.outcome()
 	made, _ := result.(*release.Release)
 	if made == nil {
@@ -238,20 +254,30 @@ func (j *job) note(made *release.Release) {
 	}
 }
 
+func serverSide(asked string, history []*release.Release) bool {
+	if asked == "auto" && len(history) > 0 {
+		return history[0].ApplyMethod == string(release.ApplyMethodServerSideApply)
+	}
+	return asked != "false"
+}
+
 // apply waits for the chart's hooks, but not for its workloads to be ready.
-func (j *job) apply(ctx context.Context, cluster *action.Configuration, next step, loaded *chart.Chart, values map[string]any) (any, error) {
+func (j *job) apply(ctx context.Context, cluster *action.Configuration, next step, serverSide bool, loaded *chart.Chart, values map[string]any) (any, error) {
 	labels := map[string]string{ownerLabel: j.Owner, digestLabel: j.Digest}
+	// Helm refuses to force what it merges itself.
+	force := j.ForceConflicts && serverSide
 	if next == upgrade {
 		u := action.NewUpgrade(cluster)
 		u.Namespace, u.Labels, u.Timeout, u.WaitStrategy = j.Namespace, labels, j.Timeout, kube.HookOnlyStrategy
-		u.ServerSideApply, u.ForceConflicts, u.TakeOwnership = "true", true, j.TakeOwnership
+		u.ServerSideApply, u.ForceConflicts, u.TakeOwnership = strconv.FormatBool(serverSide), force, j.TakeOwnership
 		// With no values given, Helm would keep those of the last revision.
 		u.ResetValues, u.MaxHistory = true, mostRevisions
 		return u.RunWithContext(ctx, j.Release, loaded, values)
 	}
 	i := action.NewInstall(cluster)
 	i.ReleaseName, i.Namespace, i.Labels, i.Timeout, i.WaitStrategy = j.Release, j.Namespace, labels, j.Timeout, kube.HookOnlyStrategy
-	i.CreateNamespace, i.Replace, i.ForceConflicts, i.TakeOwnership = j.CreateNamespace, true, true, j.TakeOwnership
+	i.CreateNamespace, i.Replace, i.ForceConflicts, i.TakeOwnership = j.CreateNamespace, true, force, j.TakeOwnership
+	i.ServerSideApply = serverSide
 	return i.RunWithContext(ctx, loaded, values)
 }
 

@@ -14,8 +14,8 @@ import (
 
 var (
 	// syntaxError matches the parser's complaints that have a line. Its others quote the source.
-	syntaxError = regexp.MustCompile(`yaml: (line \d+: [^\n]*)`)
-	bareComma   = regexp.MustCompile(`\\?,`)
+	syntaxError   = regexp.MustCompile(`yaml: (line \d+: [^\n]*)`)
+	escapeOrComma = regexp.MustCompile(`\\.|,`)
 )
 
 func (j *job) values() (map[string]any, error) {
@@ -54,8 +54,18 @@ func set(values map[string]any, key string, value any) error {
 		if slices.Contains([]string{"true", "false", "null"}, strings.ToLower(value)) {
 			return strvals.ParseInto(key+"="+value, values)
 		}
-		return strvals.ParseIntoString(key+"="+bareComma.ReplaceAllLiteralString(value, `\,`), values)
+		return strvals.ParseIntoString(key+"="+escapeCommas(value), values)
 	default:
 		return fmt.Errorf("a %T cannot be set", value)
 	}
+}
+
+// escapeCommas escapes those that follow an even number of backslashes, and so would end the value.
+func escapeCommas(value string) string {
+	return escapeOrComma.ReplaceAllStringFunc(value, func(match string) string {
+		if match == "," {
+			return `\,`
+		}
+		return match
+	})
 }
