@@ -79,7 +79,7 @@ func invalidS3(format string, args ...any) *finding.Finding {
 // Location is the address of the backup of that name.
 func (s *S3) Location(name string) string { return S3Scheme + s.bucket + "/" + s.prefix + name }
 
-// Upload copies a file. Its parts are read from the file as they are sent, so none is held in memory.
+// Upload copies a file. A bucket with Object Lock takes nothing without a checksum, and MD5 is the one that every server knows.
 func (s *S3) Upload(ctx context.Context, name, path string) error {
 	file, err := os.Open(path)
 	if err != nil {
@@ -90,7 +90,7 @@ func (s *S3) Upload(ctx context.Context, name, path string) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.client.PutObject(ctx, s.bucket, s.prefix+name, file, info.Size(), minio.PutObjectOptions{ContentType: "application/octet-stream", NumThreads: 2})
+	_, err = s.client.PutObject(ctx, s.bucket, s.prefix+name, file, info.Size(), minio.PutObjectOptions{ContentType: "application/octet-stream", SendContentMd5: true})
 	return s.explain("write", name, err)
 }
 

@@ -22,7 +22,7 @@ import (
 	"muster/internal/testkit"
 )
 
-// fakeS3 is a bucket whose listings come two objects to a page.
+// fakeS3 is a bucket far from the usual region, with Object Lock, whose listings come two objects to a page.
 type fakeS3 struct {
 	*S3
 	server  *httptest.Server
@@ -40,7 +40,17 @@ func startS3(t *testing.T) *fakeS3 {
 			http.Error(w, "<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>", http.StatusForbidden)
 			return
 		}
-		if query := r.URL.Query(); query.Has("list-type") {
+		switch query := r.URL.Query(); {
+		case query.Has("location"):
+			fmt.Fprint(w, "<LocationConstraint>eu-north-1</LocationConstraint>")
+			return
+		case !strings.Contains(r.Header.Get("Authorization"), "/eu-north-1/"):
+			http.Error(w, "<Error><Code>PermanentRedirect</Code></Error>", http.StatusMovedPermanently)
+			return
+		case r.Method == http.MethodPut && r.Header.Get("Content-Md5") == "":
+			http.Error(w, "<Error><Code>InvalidRequest</Code></Error>", http.StatusBadRequest)
+			return
+		case query.Has("list-type"):
 			fake.pages.Add(1)
 			query.Set("max-keys", "2")
 			r.URL.RawQuery = query.Encode()
@@ -50,7 +60,7 @@ func startS3(t *testing.T) *fakeS3 {
 	t.Cleanup(fake.server.Close)
 	authority := filepath.Join(t.TempDir(), "ca.crt")
 	testkit.OK(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: fake.server.Certificate().Raw}), 0o600))
-	fake.options = S3Options{Endpoint: fake.server.URL, EndpointCA: authority, Bucket: "backups", Region: "us-east-1", Folder: "/site/a/", AccessKey: "id", SecretKey: "hush-hush"}
+	fake.options = S3Options{Endpoint: fake.server.URL, EndpointCA: authority, Bucket: "backups", Folder: "/site/a/", AccessKey: "id", SecretKey: "hush-hush"}
 	fake.S3 = testkit.Must(NewS3(fake.options))
 	return fake
 }
