@@ -4,7 +4,7 @@ package contract
 type ImagesOutcome struct {
 	Images []Image `json:"images"`
 	Error  string  `json:"error,omitempty"`
-	// Cause is set when the error is not the archive's fault.
+	// Cause is set when the error has a fix of its own.
 	Cause string `json:"cause,omitempty"`
 }
 
@@ -12,6 +12,7 @@ type ImagesOutcome struct {
 const (
 	RuntimeUnavailable = "unavailable"
 	DiskFull           = "disk-full"
+	WindowTooLarge     = "window"
 )
 
 // Image is one name in containerd's store. `muster images` prints the same JSON.

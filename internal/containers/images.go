@@ -58,6 +58,9 @@ func (r Runtime) importFrom(ctx context.Context, source string, archive io.Reade
 		return names, nil
 	case result.Cause == contract.RuntimeUnavailable:
 		return names, r.notRunning(result.Error)
+	case result.Cause == contract.WindowTooLarge:
+		return names, finding.New(finding.ImageUnreadable, "%s cannot be imported", source).With("error", "%s", result.Error).
+			WithFix("on a machine with more memory, decompress it with zstd -d --long=31, and compress it again without --long")
 	case result.Cause == contract.DiskFull:
 		return names, finding.New(finding.DiskFull, "there is no room in %s to import %s", r.Paths.Data, source)
 	}

@@ -62,6 +62,8 @@ func causeOf(err error) string {
 	switch {
 	case errdefs.IsUnavailable(err), errdefs.IsCanceled(err), status.Code(err) == codes.Unavailable:
 		return contract.RuntimeUnavailable
+	case errors.Is(err, errWindow):
+		return contract.WindowTooLarge
 	// containerd's API has no code for a full disk: only the errno's text crosses it.
 	case strings.Contains(err.Error(), syscall.ENOSPC.Error()), strings.Contains(err.Error(), syscall.EDQUOT.Error()):
 		return contract.DiskFull

@@ -1,12 +1,15 @@
 package images
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/hex"
 	"io"
 	"slices"
 	"strings"
 	"testing"
+
+	"muster/contract"
 
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/platforms"
@@ -56,6 +59,7 @@ func TestDecompress(t *testing.T) {
 	for format, encoded := range map[string]string{
 		"plain": "746172",
 		"gzip":  "1f8b08000000000002032b492c02006853546e03000000",
+		"zstd":  "28b52ffd0058190000746172",
 		"bzip2": "425a68393141592653594587f48c00000101802000140020002198198461772453850904587f48c0",
 		"xz":    "fd377a585a000004e6d6b4460200210116000000742fe5a301000274617200004b67bb31e4407d0900011b030b2fb9101fb6f37d010000000004595a",
 	} {
@@ -70,5 +74,20 @@ func TestDecompress(t *testing.T) {
 		if got, err := io.ReadAll(plain); string(got) != "tar" || err != nil {
 			t.Errorf("%s gives %q and %v", format, got, err)
 		}
+	}
+}
+
+func TestLongZstdWindowIsTakenIfTheMachineHasRoom(t *testing.T) {
+	// One raw block, in a frame with the window of 2 GiB that `zstd --long=31` gives a pipe.
+	frame := append(slices.Clone(zstdMagic), 0, 21<<3, 3<<3|1, 0, 0, 't', 'a', 'r')
+	plain, err := decompressZstd(bufio.NewReader(bytes.NewReader(frame)), 4<<30)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := io.ReadAll(plain); string(got) != "tar" || err != nil {
+		t.Errorf("got %q and %v", got, err)
+	}
+	if _, err := decompressZstd(bufio.NewReader(bytes.NewReader(frame)), 512<<20); err == nil || causeOf(err) != contract.WindowTooLarge {
+		t.Errorf("on a small machine: %v", err)
 	}
 }
