@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -13,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/vishvananda/netlink"
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 )
@@ -37,25 +39,37 @@ func (l listeners) busy(listening []hostPort, now time.Time) map[hostPort]bool {
 	return busy
 }
 
-// listening returns the ports on which something of this host waits at one of the addresses.
-func listening(addresses []netip.Addr) (ports []hostPort, err error) {
-	for _, kind := range []struct {
-		protocol corev1.Protocol
-		list     func(family uint8) ([]*netlink.Socket, error)
-		waiting  uint8
-	}{{corev1.ProtocolTCP, netlink.SocketDiagTCP, netlink.TCP_LISTEN}, {corev1.ProtocolUDP, netlink.SocketDiagUDP, netlink.TCP_CLOSE}} {
-		// IPv6 sockets are listed in any cluster, as most of them take IPv4 too.
-		for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-			sockets, err := kind.list(family)
-			if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-				return nil, fmt.Errorf("listing %s sockets: %w", kind.protocol, err)
-			}
-			for _, socket := range sockets {
-				address, _ := netip.AddrFromSlice(socket.ID.Source)
-				if address = address.Unmap(); socket.State == kind.waiting && (address.IsUnspecified() || slices.Contains(addresses, address)) {
-					ports = append(ports, hostPort{kind.protocol, socket.ID.SourcePort})
-				}
-			}
+// listening returns the ports on which something of this host waits at one of the addresses. It reads
+// /proc, since some kernels, Raspberry Pi OS's among them, do not list UDP sockets over netlink.
+func listening(proc string, addresses []netip.Addr) (ports []hostPort, err error) {
+	files, err := procfs.NewFS(proc)
+	if err != nil {
+		return nil, err
+	}
+	// IPv6 sockets are listed in any cluster, as most of them take IPv4 too.
+	tcp4, tcp4Err := files.NetTCP()
+	tcp6, tcp6Err := files.NetTCP6()
+	udp4, udp4Err := files.NetUDP()
+	udp6, udp6Err := files.NetUDP6()
+	for _, err := range []error{tcp4Err, tcp6Err, udp4Err, udp6Err} {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("listing sockets: %w", err)
+		}
+	}
+	note := func(protocol corev1.Protocol, local net.IP, port uint64) {
+		address, _ := netip.AddrFromSlice(local)
+		if address = address.Unmap(); address.IsUnspecified() || slices.Contains(addresses, address) {
+			ports = append(ports, hostPort{protocol, uint16(port)})
+		}
+	}
+	for _, socket := range slices.Concat(tcp4, tcp6) {
+		if socket.St == unix.BPF_TCP_LISTEN {
+			note(corev1.ProtocolTCP, socket.LocalAddr, socket.LocalPort)
+		}
+	}
+	for _, socket := range slices.Concat(udp4, udp6) {
+		if socket.St == unix.BPF_TCP_CLOSE {
+			note(corev1.ProtocolUDP, socket.LocalAddr, socket.LocalPort)
 		}
 	}
 	return ports, nil

@@ -116,7 +116,7 @@ func (c *controller) step() error {
 	var ports []hostPort
 	if len(frontends) > 0 {
 		var err error
-		if ports, err = listening(c.config.Addresses); err != nil {
+		if ports, err = listening("/proc", c.config.Addresses); err != nil {
 			return err
 		}
 		c.published = c.published.reread(c.config.Notes, c.config.Addresses)
