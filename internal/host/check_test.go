@@ -52,9 +52,11 @@ func wantFindings(t *testing.T, found []*finding.Finding, phrases ...string) {
 
 func TestKernelFeaturesAreMissingOnlyWithProof(t *testing.T) {
 	const (
-		allButVXLAN = "CONFIG_NF_TABLES=y\nCONFIG_OVERLAY_FS=y\nCONFIG_VETH=y\nCONFIG_BRIDGE=y\nCONFIG_BRIDGE_NETFILTER=y\nCONFIG_SECCOMP_FILTER=y\n"
-		builtIn     = "kernel/fs/overlayfs/overlay.ko\nkernel/drivers/net/veth.ko\n"
-		installed   = "kernel/nf_tables.ko.zst: kernel/vxlan.ko.zst\nkernel/bridge.ko.xz:\nkernel/br-netfilter.ko:\n"
+		allButVXLAN = "CONFIG_NF_TABLES=y\nCONFIG_OVERLAY_FS=y\nCONFIG_VETH=y\nCONFIG_BRIDGE=y\nCONFIG_BRIDGE_NETFILTER=y\nCONFIG_SECCOMP_FILTER=y\n" +
+			"CONFIG_NF_CONNTRACK=y\nCONFIG_NF_CT_NETLINK=y\nCONFIG_NFT_CT=y\nCONFIG_NFT_NAT=y\nCONFIG_NFT_MASQ=y\nCONFIG_NFT_NUMGEN=y\nCONFIG_NFT_REJECT=y\nCONFIG_NFT_FIB=y\n"
+		builtIn   = "kernel/fs/overlayfs/overlay.ko\nkernel/drivers/net/veth.ko\n"
+		installed = "kernel/nf_tables.ko.zst: kernel/vxlan.ko.zst\nkernel/bridge.ko.xz:\nkernel/br-netfilter.ko:\n" +
+			"nf_conntrack.ko:\nnf_conntrack_netlink.ko:\nnft_ct.ko:\nnft_nat.ko:\nnft_masq.ko:\nnft_numgen.ko:\nnft_reject.ko:\nnft_fib.ko:\n"
 		config      = "boot/config-6.1"
 		builtInFile = "lib/modules/6.1/modules.builtin"
 		depFile     = "lib/modules/6.1/modules.dep"
@@ -73,6 +75,7 @@ func TestKernelFeaturesAreMissingOnlyWithProof(t *testing.T) {
 		"modules out of sight":    {files: []string{config, allButVXLAN + "CONFIG_VXLAN=m"}},
 		"loadable":                {files: []string{builtInFile, builtIn, depFile, installed + "kernel/vxlan.ko.zst:"}},
 		"module not installed":    {[]string{config, allButVXLAN + "CONFIG_VXLAN=m", builtInFile, builtIn, depFile, installed}, []string{"linux-modules-extra"}},
+		"no nft_numgen":           {[]string{config, strings.ReplaceAll(allButVXLAN, "NUMGEN=y", "NUMGEN=n") + "CONFIG_VXLAN=y"}, []string{"without CONFIG_NFT_NUMGEN"}},
 		"no list of the built-in": {files: []string{depFile, installed}},
 		"no seccomp":              {[]string{"proc/self/status", "Name:\tmuster\nPid:\t7"}, []string{"seccomp"}},
 		"seccomp":                 {files: []string{"proc/self/status", "Name:\tmuster\nSeccomp:\t0"}},

@@ -19,6 +19,14 @@ type feature struct {
 
 var features = []feature{
 	{"nf_tables", "CONFIG_NF_TABLES", "Services"},
+	{"nf_conntrack", "CONFIG_NF_CONNTRACK", "Services"},
+	{"nf_conntrack_netlink", "CONFIG_NF_CT_NETLINK", "moving UDP clients to a Service's new pods"},
+	{"nft_ct", "CONFIG_NFT_CT", "Services"},
+	{"nft_nat", "CONFIG_NFT_NAT", "Services"},
+	{"nft_masq", "CONFIG_NFT_MASQ", "pods' connections to the outside"},
+	{"nft_numgen", "CONFIG_NFT_NUMGEN", "spreading a Service's connections over its pods"},
+	{"nft_reject", "CONFIG_NFT_REJECT", "Services that have no pod"},
+	{"nft_fib", "CONFIG_NFT_FIB", "node ports and host ports"},
 	{"overlay", "CONFIG_OVERLAY_FS", "container images (overlayfs)"},
 	{"veth", "CONFIG_VETH", "pods' network interfaces"},
 	{"bridge", "CONFIG_BRIDGE", "the pod network"},
@@ -71,7 +79,7 @@ func checkKernel(root fs.FS) []*finding.Finding {
 				WithFix("boot a kernel that is built with %s", f.option))
 		case k.modules != nil:
 			found = append(found, missing.With("module", "not in /lib/modules/%s", k.release).
-				WithFix("install this kernel's extra modules (on Ubuntu, the linux-modules-extra package), or boot a kernel with %s", f.option))
+				WithFix("install this kernel's extra modules (on Ubuntu, the package linux-modules-extra, or for a Raspberry Pi linux-modules-extra-raspi), or boot a kernel with %s", f.option))
 		}
 	}
 	status, err := readText(root, "proc/self/status")
