@@ -54,7 +54,11 @@ func (s shell) command(ctx context.Context, options []string, remote ...string) 
 
 func (s shell) close() { _ = s.command(context.Background(), []string{"-O", "exit"}).Run() }
 
-const asRoot = `[ "$(id -u)" = 0 ] || exec sudo -n -- "$@"; exec "$@"`
+// asRoot marks the moment at which it is root. What sudo prints says nothing, since it also warns where it works.
+const (
+	rootMark = "muster: root"
+	asRoot   = `[ "$(id -u)" = 0 ] || as="sudo -n --"; exec $as sh -c 'echo "` + rootMark + `" >&2; PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin; exec "$@"' sh "$@"`
+)
 
 // stream runs a command. Its words arrive as they are, and secrets go in stdin.
 func (s shell) stream(ctx context.Context, stdin io.Reader, stdout io.Writer, argv ...string) error {
@@ -85,12 +89,16 @@ func (s shell) output(ctx context.Context, argv ...string) (string, error) {
 
 // explainSSH goes by ssh's words, since its exit status is 255 for every failure of its own.
 func explainSSH(address string, status int, stderr string) *finding.Finding {
+	_, afterwards, wasRoot := strings.Cut(stderr, rootMark)
+	if wasRoot {
+		stderr = afterwards
+	}
 	says := func(text string) bool { return strings.Contains(stderr, text) }
 	failure := func(summary string) *finding.Finding {
 		return finding.New(finding.SSHFailed, summary, address).With("ssh", "%.300s", lastLines(stderr, 2))
 	}
 	switch {
-	case says("sudo:") || says("sudo: not found"):
+	case !wasRoot && status != 255 && says("sudo"):
 		return failure("the user on %s is not root, and sudo does not make it so").WithFix("log in as root, or let the user run sudo with no password")
 	case status != 255:
 		return finding.New(finding.Unknown, "a command on %s ended with status %d", address, status).With("output", "%.600s", lastLines(stderr, 8)).WithFix("mend what the output says")

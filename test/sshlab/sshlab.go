@@ -31,11 +31,12 @@ func New(ctx context.Context, laptop *lab.Host, sshd string) (Fleet, error) {
 	return Fleet{laptop, sshd}, err
 }
 
+// setUp leaves sudo as cloud images and RHEL have it: it warns that it cannot resolve the host, and has no /usr/local in its path.
 const setUp = `mkdir -p /run/sshd /opt/sshd /etc/sudoers.d
 id sshd >/dev/null 2>&1 || useradd --system --no-create-home sshd
 id "$1" >/dev/null 2>&1 || useradd --no-user-group --create-home --home-dir "/var/lib/$1" --shell /bin/bash --password '*' "$1"
 echo "$1 ALL=(ALL) NOPASSWD: ALL" >/etc/sudoers.d/lab
-echo "127.0.1.1 $(uname -n)" >>/etc/hosts
+echo "Defaults fqdn, secure_path=/sbin:/bin:/usr/sbin:/usr/bin" >>/etc/sudoers.d/lab
 rm -f /opt/sshd/key /opt/sshd/key.pub
 ssh-keygen -q -t ed25519 -N '' -f /opt/sshd/key
 cat /opt/sshd/key.pub`
