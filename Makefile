@@ -134,6 +134,9 @@ long-test-inputs: test-inputs dist-$(HOSTARCH)
 	@scripts/conda-program.sh traefik=$$(sed -n 's/^appVersion: v//p' internal/addon/charts/traefik/Chart.yaml) traefik
 	@scripts/conda-program.sh seaweedfs=4.18 weed
 	@scripts/earlier-build.sh
+	@scripts/install-deps.sh long-tests
+	@scripts/debian-program.sh prometheus prometheus
+	@scripts/debian-program.sh crun crun
 
 LINT_VERSION := v2.15.0
 LINT := build/tools/golangci-lint-$(LINT_VERSION)

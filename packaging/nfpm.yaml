@@ -6,7 +6,7 @@ section: admin
 maintainer: The Muster Authors
 description: Kubernetes in one binary, for small machines
 license: Apache-2.0
-depends: [nftables]
+depends: [nftables, ca-certificates]
 # The programs in the binary are compressed already, and old releases of dpkg know no zstd.
 deb: {compression: gzip}
 rpm: {compression: "gzip:1"}

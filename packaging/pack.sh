@@ -4,11 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 export ARCH="$1"
 
-# A package's version must start with a digit and rise, which a commit's name does not.
-case $2 in
-v[0-9]*) VERSION=$(echo "${2#v}" | tr - .) ;;
-*) VERSION=0.0.$(git rev-list --count HEAD 2>/dev/null || echo 0) ;;
-esac
+VERSION=$(packaging/version.sh "$2")
 export VERSION
 
 mkdir -p dist
