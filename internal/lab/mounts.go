@@ -81,6 +81,7 @@ func furnish(hostDir string, h *hostRecord, groups cgroups) error {
 	m.mountSys(groups)
 	m.fakeDMI(h.Hardware)
 	m.guardSettings()
+	m.keepWholeViews()
 	// Volumes need mounts to propagate between the host and its containers.
 	m.mount("none", "/", "", unix.MS_REC|unix.MS_SHARED, "")
 	return m.err
@@ -165,5 +166,16 @@ func (m *mounter) guardSettings() {
 			m.write(standIn, string(value), 0o644)
 			m.bind(standIn, setting)
 		}
+	}
+}
+
+// keepWholeViews is for pods with users of their own. The kernel lets those mount /proc and /sys
+// only if the host has a mount of each with nothing covered, and the usual two are covered in parts.
+func (m *mounter) keepWholeViews() {
+	const dir = runDir + "/whole"
+	m.do(func() error { return os.Mkdir(dir, 0o700) })
+	for _, kind := range []string{"/proc", "/sys"} {
+		m.mkdir(dir + kind)
+		m.bind(kind, dir+kind)
 	}
 }
