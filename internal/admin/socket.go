@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"muster/contract"
 	"muster/internal/addon/volumes"
 	"muster/internal/api"
 	"muster/internal/backup"
@@ -51,6 +52,8 @@ type Local struct {
 	Children *supervise.Group
 	Ready    latest.View[bool]
 	Renewal  *keys.Renewal
+	// ShutDown is that of the worker.
+	ShutDown func() bool
 	Probe    func(context.Context, protocol.MemberList) (doctor.Row, error)
 }
 
@@ -135,6 +138,10 @@ func (s *Socket) operations() wire.Router {
 			return conn.Send(wire.TypeOK, nil)
 		}
 	}
+	api.ShutDown.Handle(router, func(context.Context, wire.None) (bool, error) {
+		local := s.Local.Get()
+		return local != nil && local.ShutDown(), nil
+	})
 	api.GetStatus.Handle(router, s.status)
 	api.Pulse.Handle(router, s.pulse)
 	api.RestartComponent.Handle(router, s.restartComponent)
@@ -178,10 +185,13 @@ func (s *Socket) awaitServer(ctx context.Context) (*Server, error) {
 }
 
 // ListenForAPI opens the socket by which the API server passes on what it has let through. serve returns when ctx ends.
-func ListenForAPI(ctx context.Context, paths state.Paths) (serve func(context.Context), err error) {
+func ListenForAPI(ctx context.Context, paths state.Paths, metrics http.Handler) (serve func(context.Context), err error) {
 	listener, err := wire.ListenUnix(ctx, kube.OperationsSocket(paths))
 	return func(ctx context.Context) {
-		server := &http.Server{Handler: api.LocalCaller(paths), ReadHeaderTimeout: protocol.CallTimeout, IdleTimeout: time.Minute}
+		routes := http.NewServeMux()
+		routes.Handle(contract.OperationsPath, api.LocalCaller(paths))
+		routes.Handle("GET "+contract.MetricsPath, metrics)
+		server := &http.Server{Handler: routes, ReadHeaderTimeout: protocol.CallTimeout, IdleTimeout: time.Minute}
 		context.AfterFunc(ctx, func() { _ = server.Close() })
 		_ = server.Serve(listener)
 	}, err

@@ -27,8 +27,10 @@ const (
 	// GetPlaces lets a command find the backups of a server that was given its settings as flags.
 	GetPlaces    Operation[wire.None, backup.Places]  = "backup-places"
 	OtherBackups Operation[wire.None, backup.Listing] = "backup-others"
-	Stop         Operation[wire.None, wire.None]      = "stop"
-	Restart      Operation[wire.None, wire.None]      = "restart"
+	// ShutDown stops the pods and then the node. It replies at once, with whether it has begun to.
+	ShutDown Operation[wire.None, bool]      = "shut-down"
+	Stop     Operation[wire.None, wire.None] = "stop"
+	Restart  Operation[wire.None, wire.None] = "restart"
 	// RestartComponent takes a child's name, and returns once that is ready again.
 	RestartComponent Operation[string, wire.None] = "restart-component"
 	// CheckRestart fails if the settings, as they are now, would not let the node start again.

@@ -61,7 +61,7 @@ var backupSettings = []*setting{
 	ofStores(serverToggle("etcd-s3-insecure", "talk to the S3 server in plain HTTP", func(c *Config) *bool { return &c.S3Insecure })),
 	ofStores(serverToggle("etcd-s3-skip-ssl-verify", "accept any certificate from the S3 server", func(c *Config) *bool { return &c.S3SkipVerify })),
 	ofStores(&setting{key: "etcd-s3-bucket", placeholder: "NAME", help: "the bucket", apply: store(asTyped, func(c *Config) *string { return &c.S3Bucket })}),
-	ofStores(&setting{key: "etcd-s3-region", placeholder: "NAME", byDefault: "us-east-1", help: "the bucket's region", apply: store(asTyped, func(c *Config) *string { return &c.S3Region })}),
+	ofStores(&setting{key: "etcd-s3-region", placeholder: "NAME", help: "the bucket's region, if its server is not to be asked", apply: store(asTyped, func(c *Config) *string { return &c.S3Region })}),
 	ofStores(&setting{key: "etcd-s3-folder", placeholder: "PATH", help: "the folder in the bucket", apply: store(asTyped, func(c *Config) *string { return &c.S3Folder })}),
 	s3Credential("etcd-s3-access-key", "AWS_ACCESS_KEY_ID", "the access key", func(c *Config) *Secret { return &c.S3AccessKey }),
 	s3Credential("etcd-s3-secret-key", "AWS_SECRET_ACCESS_KEY", "the secret key", func(c *Config) *Secret { return &c.S3SecretKey }),

@@ -65,9 +65,9 @@ type Config struct {
 	// Interface is the one whose addresses the node takes, where NodeIPs names none.
 	Interface string
 
-	KubeletPath, ResolvConf, Snapshotter, PauseImage string
-	KubeletArgs, KubeProxyArgs                       []string // name=value
-	DisableAgent, DisableDiscovery, NonRootDevices   bool
+	KubeletPath, ResolvConf, Snapshotter, PauseImage, DefaultRuntime string
+	KubeletArgs, KubeProxyArgs                                       []string // name=value
+	DisableAgent, DisableDiscovery, NonRootDevices                   bool
 
 	// RuntimeEndpoint is the unix:// address of a container runtime that Muster does not run itself.
 	RuntimeEndpoint string
@@ -95,6 +95,9 @@ type Config struct {
 	ClusterDomain string
 	NameReuse     string
 	CertLifetime  time.Duration
+
+	// OIDCAuthority is the content of the file that oidc names.
+	Audit, PodSecurity, OIDC, OIDCAuthority string
 
 	FlannelBackend    string
 	FlannelExternalIP bool

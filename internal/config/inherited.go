@@ -7,17 +7,12 @@ import (
 	"strings"
 )
 
-// The keys of the arguments that servers pass on to one another.
-const (
-	APIServerArg = "kube-apiserver-arg"
-	EtcdArg      = "etcd-arg"
-)
-
-var inheritedArguments = []string{APIServerArg, "kube-controller-manager-arg", "kube-scheduler-arg", EtcdArg}
+// inheritedArguments are those that servers pass on to one another.
+var inheritedArguments = []string{APIServerArg, managerArg, schedulerArg, EtcdArg}
 
 var (
 	// machinesOwn matches the names of arguments whose value would be wrong, or needless, on another machine.
-	machinesOwn = regexp.MustCompile(`(^|-)(address|port|urls)$|^(v|vmodule|log-level|name|data-dir|wal-dir|external-hostname)$`)
+	machinesOwn = regexp.MustCompile(`(^|-)(address|port|urls)$|^(v|vmodule|log-level|external-hostname)$`)
 	// readsFile matches those that name a file which must be there.
 	readsFile = regexp.MustCompile(`-(file|config)$`)
 )

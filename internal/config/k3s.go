@@ -16,7 +16,7 @@ func k3sSettings() []*setting {
 	fixed(false, "Muster runs its own containerd, as root", "remove it", "docker", "rootless")
 	fixed(false, "Muster has no such feature", "remove it", "selinux", "embedded-registry", "enable-pprof", "disable-default-registry-endpoint", "disable-apiserver-lb", "kine-tls")
 	fixed(false, "its own figures have a port of their own", "set metrics-address to IP:PORT", "supervisor-metrics")
-	fixed(false, "its etcd has no port unless it is given one", "use etcd-arg with listen-metrics-urls=http://IP:2381", "etcd-expose-metrics")
+	fixed(false, "etcd's figures are served to tokens that may read them", "remove it, and scrape the Service muster-kube-etcd; for an open port, use etcd-arg with listen-metrics-urls=http://IP:2381", "etcd-expose-metrics")
 	fixed(false, "a setting would do that at every start", "remove it, and see recover and backup restore in --help", "cluster-reset")
 
 	// What Muster does instead harms nobody who asked for one of these.
@@ -35,7 +35,6 @@ func k3sSettings() []*setting {
 			return advise(instead, "Muster takes this k3s setting only as %s", value)
 		}
 	}
-	needless(single, only("runc", "Muster's containerd has runc alone: install a containerd that has the other runtime, and name it by container-runtime-endpoint"), "default-runtime")
 	needless(single, only("auto", "remove it: Muster names the bucket in the path, unless the endpoint is one that wants it in the host name"), "etcd-s3-bucket-lookup-type")
 
 	lacking := func(form shape, instead string, keys ...string) {

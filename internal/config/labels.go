@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 )
 
+var taintEffects = []string{"NoSchedule", "PreferNoSchedule", "NoExecute"}
+
 func addLabel(c *Config, text string) error {
 	key, label, found := strings.Cut(text, "=")
 	if !found {
@@ -33,7 +35,7 @@ func addTaint(c *Config, text string) error {
 	if err := checkLabel(key, label); err != nil {
 		return err
 	}
-	effect, err := oneOf("NoSchedule", "PreferNoSchedule", "NoExecute")(typedEffect)
+	effect, err := oneOf(taintEffects...)(typedEffect)
 	if err != nil {
 		return fmt.Errorf("the effect %w", err)
 	}

@@ -30,14 +30,14 @@ const disableNetworkPolicy = "disable-network-policy"
 
 var lastings = map[lasting][]string{
 	whileGiven: {configKey, "debug", "metrics-address", "write-kubeconfig-mode", "write-kubeconfig-group", "nonroot-devices"},
-	atJoin:     {"token", "token-file", "cluster-init", "node-name", "with-node-id", "node-label", "node-taint", "disable-etcd"},
+	atJoin:     {"token", "token-file", "cluster-init", "node-name", "with-node-id", "disable-etcd"},
 	onNode: {
 		"data-dir", "server", "cluster-proxy", "node-ip", "node-external-ip", "flannel-iface", "disable-agent", "disable-discovery", "kubelet-path", "snapshotter",
 		"container-runtime-endpoint", "disable-apiserver", "disable-controller-manager", "disable-scheduler", "https-listen-port", "bind-address",
 	},
-	unlessWritten: append([]string{"resolv-conf", "pause-image", "private-registry", "write-kubeconfig", "etcd-snapshot-dir", "kubelet-arg", "kube-proxy-arg"}, inheritedArguments...),
+	unlessWritten: append([]string{"node-label", "node-taint", "resolv-conf", "pause-image", "default-runtime", "private-registry", "write-kubeconfig", "etcd-snapshot-dir", KubeletArg, proxyArg}, inheritedArguments...),
 	inCluster: {
-		"agent-token", "agent-token-file", "tls-san", "advertise-address", "cluster-cidr", "service-cidr", "cluster-dns", "cluster-domain", "name-reuse", "cert-lifetime",
+		"agent-token", "agent-token-file", "tls-san", "advertise-address", "cluster-cidr", "service-cidr", "cluster-dns", "cluster-domain", "name-reuse", "cert-lifetime", "audit", "oidc", "pod-security",
 		"flannel-backend", "flannel-external-ip", "disable", "enable", "disable-helm-controller", "disable-kube-proxy", "default-local-storage-path",
 		"etcd-snapshot-schedule-cron", "etcd-snapshot-retention", "etcd-s3", "etcd-s3-endpoint", "etcd-s3-endpoint-ca", "etcd-s3-insecure", "etcd-s3-skip-ssl-verify",
 		"etcd-s3-retention", "etcd-s3-bucket", "etcd-s3-region", "etcd-s3-folder", "etcd-s3-access-key", "etcd-s3-secret-key", "etcd-s3-session-token",
@@ -119,11 +119,19 @@ func (c *Config) recall(scope Scope, file string, earlier state.Given) {
 	c.memory = next
 }
 
-// replaces reports whether what is given now takes the place of a remembered value. An argument gives way only to one of its own name.
+// replaces reports whether what is given now takes the place of a remembered value. An argument, a label or a taint gives way only to one of its own name.
 func (c *Config) replaces(s *setting, remembered string) bool {
 	return slices.ContainsFunc((*c.items)[s.key], func(item value) bool {
-		return s.shape != arguments || ArgumentName(item.text) == ArgumentName(remembered)
+		return !s.shape.holdsMany() || itemName(item.text) == itemName(remembered)
 	})
+}
+
+// itemName keeps a taint's effect, since a Node may have one of each for a key.
+func itemName(text string) string {
+	if pair, effect, found := strings.Cut(text, ":"); found && slices.ContainsFunc(taintEffects, func(known string) bool { return strings.EqualFold(known, effect) }) {
+		return ArgumentName(pair) + ":" + strings.ToLower(effect)
+	}
+	return ArgumentName(text)
 }
 
 // ArgumentName is the part of a component's argument that is safe to show.

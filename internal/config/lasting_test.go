@@ -77,7 +77,7 @@ func TestProtectionReturnsWhenItsLineIsTakenOut(t *testing.T) {
 }
 
 func TestWhatAServerInherits(t *testing.T) {
-	first := input{args: words("--kube-apiserver-arg audit-log-path=/a --kube-apiserver-arg bind-address=192.0.2.1 --kube-apiserver-arg v=4 --etcd-arg quota-backend-bytes=9 --kubelet-arg max-pods=5")}.mustLoad(t).Arguments()
+	first := input{args: words("--kube-apiserver-arg audit-log-path=/a --kube-apiserver-arg advertise-address=192.0.2.1 --kube-apiserver-arg v=4 --etcd-arg quota-backend-bytes=9 --kubelet-arg max-pods=5")}.mustLoad(t).Arguments()
 	second := Values{APIServerArg: words("audit-log-path=/b enable-admission-plugins=AlwaysPullImages =malformed")}
 	for args, want := range map[string]Values{
 		"":                                       {APIServerArg: words("audit-log-path=/a enable-admission-plugins=AlwaysPullImages"), EtcdArg: words("quota-backend-bytes=9")},

@@ -108,7 +108,7 @@ func TestDefaults(t *testing.T) {
 		DataDir: "/var/lib/muster", Snapshotter: "overlayfs", ListenPort: 6443, ClusterDomain: "cluster.local",
 		WriteKubeconfig: "/etc/muster/kubeconfig", WriteKubeconfigMode: 0o600, NameReuse: "same-hardware",
 		PrivateRegistry: "/etc/muster/registries.yaml", CertLifetime: 30 * 24 * time.Hour, FlannelBackend: "vxlan",
-		Backups: Backups{SnapshotSchedule: "0 */12 * * *", SnapshotRetention: 5, S3Endpoint: "s3.amazonaws.com", S3Region: "us-east-1"},
+		Backups: Backups{SnapshotSchedule: "0 */12 * * *", SnapshotRetention: 5, S3Endpoint: "s3.amazonaws.com"},
 	}
 	if !reflect.DeepEqual(c, want) {
 		t.Errorf("got %+v", c)
@@ -190,6 +190,10 @@ func TestEverySettingFromEverySource(t *testing.T) {
 		"disable-apiserver":           {"true", "DisableAPIServer", "true"},
 		"disable-controller-manager":  {"true", "DisableManager", "true"},
 		"disable-scheduler":           {"true", "DisableScheduler", "true"},
+		"default-runtime":             {"Crun", "DefaultRuntime", "crun"},
+		"audit":                       {"Metadata", "Audit", "metadata"},
+		"pod-security":                {"Baseline", "PodSecurity", "baseline"},
+		"oidc":                        {"issuer-url=https://id.example,client-id=a", "OIDC", "issuer-url=https://id.example,client-id=a"},
 		"etcd-arg":                    {"log-level=debug", "EtcdArgs", "[log-level=debug]"},
 	}
 	for _, s := range settings {
@@ -308,7 +312,7 @@ func TestRefused(t *testing.T) {
 		{input{file: "flannel-backend: wireguard\nsecrets-encryption: false\ndisable: ../a"}, "wireguard-native|only as true|name of an add-on"},
 		{input{file: "cert-lifetime: 5s"}, "30s to 365d"},
 		{input{scope: Backup, args: words("--etcd-s3-insecure=maybe")}, "true or false"},
-		{input{file: "default-runtime: nvidia\nsupervisor-metrics: true\netcd-expose-metrics: true"}, "container-runtime-endpoint|metrics-address|listen-metrics-urls"},
+		{input{file: "default-runtime: /usr/bin/crun\nsupervisor-metrics: true\netcd-expose-metrics: true"}, "not its path|metrics-address|listen-metrics-urls"},
 		{input{file: "container-runtime-endpoint: tcp://a:1\nmetrics-address: 9100"}, "path of a socket|IP:PORT"},
 		{input{file: "token: a\ntoken-file: b"}, "both given|config.yaml:1|config.yaml:2"},
 		{input{scope: Agent, file: "tls-san: a", args: words("--cluster-init --agent-token a")}, "tls-san is a setting of servers|--cluster-init|--agent-token"},

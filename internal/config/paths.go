@@ -21,7 +21,7 @@ var (
 	// systemTrees may not hold one at any depth.
 	systemTrees = []string{
 		"/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr/bin", "/usr/lib", "/usr/sbin",
-		state.DefaultRunDir, state.KubeletDir,
+		state.DefaultRunDir, state.NewPaths("").PodRoots(), state.KubeletDir,
 	}
 )
 

@@ -84,12 +84,12 @@ var nodeSettings = []*setting{
 	},
 	{
 		key: "node-label", placeholder: "KEY=VALUE", shape: list, alsoFlagOf: describing,
-		help:  "label the node when it joins",
+		help:  "label the Node",
 		apply: addLabel,
 	},
 	{
 		key: "node-taint", placeholder: "KEY[=VALUE]:EFFECT", shape: list, alsoFlagOf: []Scope{Restore},
-		help:  "taint the node when it joins",
+		help:  "taint the Node",
 		apply: addTaint,
 	},
 	{
@@ -123,6 +123,11 @@ var nodeSettings = []*setting{
 		apply: store(asTyped, func(c *Config) *string { return &c.PauseImage }),
 	},
 	{
+		key: "default-runtime", placeholder: "NAME",
+		help:  "run pods that name no RuntimeClass with this runtime, such as crun or nvidia, rather than runc",
+		apply: store(parseHandler, func(c *Config) *string { return &c.DefaultRuntime }),
+	},
+	{
 		key: "nonroot-devices", shape: toggle,
 		help:  "give a container's devices to the user and group that it runs as",
 		apply: store(ParseSwitch, func(c *Config) *bool { return &c.NonRootDevices }),
@@ -142,8 +147,8 @@ var nodeSettings = []*setting{
 		help:  "serve Muster's own Prometheus metrics here, in plain HTTP",
 		apply: store(parseListenAddress, func(c *Config) *netip.AddrPort { return &c.MetricsAddress }),
 	},
-	componentArgument("kubelet-arg", "the kubelet", func(c *Config) *[]string { return &c.KubeletArgs }),
-	componentArgument("kube-proxy-arg", "kube-proxy", func(c *Config) *[]string { return &c.KubeProxyArgs }),
+	componentArgument(KubeletArg, "the kubelet", func(c *Config) *[]string { return &c.KubeletArgs }),
+	componentArgument(proxyArg, "kube-proxy", func(c *Config) *[]string { return &c.KubeProxyArgs }),
 
 	{
 		key: "agent-token", placeholder: "SECRET", serverOnly: true, private: true, neverBlank: true, k3sVariable: "K3S_AGENT_TOKEN",
@@ -235,6 +240,21 @@ var nodeSettings = []*setting{
 		apply: store(parseCertLifetime, func(c *Config) *time.Duration { return &c.CertLifetime }),
 	},
 	{
+		key: "audit", placeholder: "LEVEL", serverOnly: true,
+		help:  "log the API's requests on every server: metadata, request for their bodies too, or none",
+		apply: store(oneOf("metadata", "request", None), func(c *Config) *string { return &c.Audit }),
+	},
+	{
+		key: "oidc", placeholder: "KEY=VALUE,…", serverOnly: true,
+		help:  "take the tokens of this OpenID Connect provider: issuer-url=URL,client-id=ID; or none",
+		apply: setOIDC,
+	},
+	{
+		key: "pod-security", placeholder: "LEVEL", serverOnly: true,
+		help:  "hold pods outside kube-system to this standard, unless their namespace names another: baseline, restricted, or none",
+		apply: store(oneOf("baseline", "restricted", "privileged", None), func(c *Config) *string { return &c.PodSecurity }),
+	},
+	{
 		key: "flannel-backend", placeholder: "NAME", byDefault: "vxlan", serverOnly: true,
 		help:  "how pods reach other nodes: vxlan, host-gw, wireguard-native, or none for another CNI",
 		apply: store(oneOf("vxlan", "host-gw", "wireguard-native", "none"), func(c *Config) *string { return &c.FlannelBackend }),
@@ -247,7 +267,7 @@ var nodeSettings = []*setting{
 	},
 	{
 		key: "disable", placeholder: "NAME", shape: list, serverOnly: true,
-		help:  "turn off coredns, servicelb, local-storage, metrics-server, traefik, or a manifest",
+		help:  "turn off coredns, servicelb, local-storage, metrics-server, traefik, runtimes, component-metrics, or a manifest or a folder of them",
 		apply: collect(parseAddon, func(c *Config) *[]string { return &c.Disable }),
 	},
 	{
@@ -263,23 +283,10 @@ var nodeSettings = []*setting{
 		help:  "make new local-path volumes in this directory, rather than in each node's data directory",
 		apply: store(parseDataDir, func(c *Config) *string { return &c.LocalStoragePath }),
 	},
-	forServers(componentArgument("kube-apiserver-arg", "the API server", func(c *Config) *[]string { return &c.APIServerArgs })),
-	forServers(componentArgument("kube-controller-manager-arg", "the controller manager", func(c *Config) *[]string { return &c.ControllerManagerArgs })),
-	forServers(componentArgument("kube-scheduler-arg", "the scheduler", func(c *Config) *[]string { return &c.SchedulerArgs })),
-	forServers(componentArgument("etcd-arg", "etcd", func(c *Config) *[]string { return &c.EtcdArgs })),
-}
-
-func componentArgument(key, component string, field func(*Config) *[]string) *setting {
-	return &setting{
-		key: key, placeholder: "NAME=VALUE", shape: arguments, private: true,
-		help: "pass this flag to " + component,
-		// Repeats are kept, since a component's last value wins.
-		apply: func(c *Config, text string) error {
-			argument, err := parseArgument(text)
-			*field(c) = append(*field(c), argument)
-			return err
-		},
-	}
+	forServers(componentArgument(APIServerArg, "the API server", func(c *Config) *[]string { return &c.APIServerArgs })),
+	forServers(componentArgument(managerArg, "the controller manager", func(c *Config) *[]string { return &c.ControllerManagerArgs })),
+	forServers(componentArgument(schedulerArg, "the scheduler", func(c *Config) *[]string { return &c.SchedulerArgs })),
+	forServers(componentArgument(EtcdArg, "etcd", func(c *Config) *[]string { return &c.EtcdArgs })),
 }
 
 func serverToggle(key, help string, field func(*Config) *bool) *setting {

@@ -3,13 +3,15 @@ package config
 import (
 	"errors"
 	"io/fs"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"muster/internal/clock"
+	"muster/internal/pattern"
 )
 
 // store makes an apply function that puts the parsed value in a field.
@@ -72,20 +74,6 @@ func setKubeconfigMode(c *Config, text string) error {
 	return nil
 }
 
-var argumentName = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9_.-]*$`)
-
-// parseArgument takes a bare name as name=true, as k3s does.
-func parseArgument(text string) (string, error) {
-	name, argument, hasValue := strings.Cut(strings.TrimLeft(text, "-"), "=")
-	if !argumentName.MatchString(name) {
-		return "", errors.New("must be NAME=VALUE, with no space before the =")
-	}
-	if !hasValue {
-		argument = "true"
-	}
-	return name + "=" + argument, nil
-}
-
 func parseCertLifetime(text string) (time.Duration, error) {
 	lifetime, err := clock.ParseSpan(text)
 	if err != nil || lifetime < 30*time.Second || lifetime > 365*24*time.Hour {
@@ -94,12 +82,20 @@ func parseCertLifetime(text string) (time.Duration, error) {
 	return lifetime, nil
 }
 
-var addonName = regexp.MustCompile(`^[a-z0-9][a-z0-9_.-]{0,127}$`)
+var addonName = pattern.Lazy(`^[a-z0-9][a-z0-9_.-]{0,127}$`)
 
 func parseAddon(text string) (string, error) {
 	name := strings.ToLower(text)
-	if !addonName.MatchString(name) {
-		return "", errors.New("must be the name of an add-on, or of a manifest without its folder")
+	if !addonName().MatchString(name) {
+		return "", errors.New("must be the name of an add-on, of a manifest without its folder, or of a folder of manifests")
+	}
+	return name, nil
+}
+
+func parseHandler(text string) (string, error) {
+	name := strings.ToLower(text)
+	if len(validation.IsDNS1123Label(name)) > 0 {
+		return "", errors.New("must be the name of a runtime, such as crun, and not its path")
 	}
 	return name, nil
 }

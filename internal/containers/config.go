@@ -2,26 +2,83 @@ package containers
 
 import (
 	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 
+	"muster/internal/finding"
 	"muster/internal/registries"
+	"muster/internal/state"
 )
 
 type table = map[string]any
 
 func (r Runtime) snapshotter() string { return cmp.Or(r.Snapshotter, "overlayfs") }
 
-func (r Runtime) config() ([]byte, error) {
+// stateDir keeps to the folder under which pods are running, since containerd finds them only there.
+func (r Runtime) stateDir() string {
+	if running, _ := filepath.Glob(r.Paths.InRun("containerd", "io.containerd.runtime.v2.task", "*", "*")); len(running) > 0 {
+		return r.Paths.InRun("containerd")
+	}
+	return r.Paths.PodRoots()
+}
+
+// configure writes containerd's configuration for the machine as it is now.
+func (r Runtime) configure(ctx context.Context, path string) error {
+	handlers, files := FindHandlers(), readDropIns(DropInDir)
+	// A drop-in may be what defines the default runtime, so each is tried under the built-in one.
+	plain := r
+	plain.DefaultHandler = ""
+	imports, problems := plain.admitDropIns(ctx, files, handlers)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if r.Report != nil {
+		r.Report(problems)
+	}
+	settings := r.settings(handlers, imports)
+	if err := cmp.Or(r.wrapCrun(handlers), r.checkDefault(ctx, settings)); err != nil {
+		return err
+	}
+	text, err := toml.Marshal(settings)
+	if err != nil {
+		return err
+	}
+	return state.WriteFile(path, text)
+}
+
+// checkDefault does not fall back to runc, which may confine a pod less than the runtime that was asked for.
+func (r Runtime) checkDefault(ctx context.Context, settings table) (err error) {
+	path := []string{"plugins", "io.containerd.cri.v1.runtime", "containerd", "runtimes"}
+	has := func() bool { return lookUp(settings, append(path, cmp.Or(r.DefaultHandler, BuiltinHandler))) != nil }
+	if !has() && settings["imports"] != nil {
+		settings, _, err = r.dump(ctx, settings)
+	}
+	if err != nil || has() {
+		return err
+	}
+	var names []string
+	for name := range lookUp(settings, path).(table) {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return finding.New(finding.ConfigInvalid, "default-runtime is %.64q, and this machine has no such runtime", r.DefaultHandler).With("it has", "%s", strings.Join(names, ", ")).
+		WithFix("install that runtime, or define it in %s, and Muster goes on by itself; or correct default-runtime, and restart Muster", DropInDir)
+}
+
+func (r Runtime) settings(handlers []Handler, imports []string) table {
 	socket := r.Paths.ContainerdSocket()
 	cniConfig, cniPlugins := r.Paths.InRun("cni"), []string{r.Programs.Dir}
 	if r.OtherCNI {
 		cniConfig, cniPlugins = stockCNI.config, []string{stockCNI.plugins, r.Programs.Dir}
 	}
-	return toml.Marshal(table{
+	settings := table{
 		"version": 4,
 		"root":    r.root(),
-		"state":   r.Paths.InRun("containerd"),
+		"state":   r.stateDir(),
 		// Otherwise containerd carries on without a plugin that failed, and says so only in its log.
 		"required_plugins": []string{"io.containerd.grpc.v1.cri"},
 		"plugins": table{
@@ -42,16 +99,18 @@ func (r Runtime) config() ([]byte, error) {
 			"io.containerd.cri.v1.runtime": table{
 				"restrict_oom_score_adj":                 r.RestrictOOMScore,
 				"device_ownership_from_security_context": r.NonRootDevices,
+				"cdi_spec_dirs":                          []string{"/etc/cdi", "/var/run/cdi"},
 				"cni": table{
 					"bin_dirs":              cniPlugins,
 					"conf_dir":              cniConfig,
 					"use_internal_loopback": true,
 				},
-				"containerd": table{"runtimes": table{"runc": table{
-					"runtime_type": "io.containerd.runc.v2",
-					"options":      table{"SystemdCgroup": r.SystemdCgroups, "Root": r.Paths.InRun("containerd", "runc")},
-				}}},
+				"containerd": table{"default_runtime_name": cmp.Or(r.DefaultHandler, BuiltinHandler), "runtimes": r.handlerTables(handlers)},
 			},
 		},
-	})
+	}
+	if len(imports) > 0 {
+		settings["imports"] = imports
+	}
+	return settings
 }

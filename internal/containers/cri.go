@@ -2,14 +2,9 @@ package containers
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
@@ -23,11 +18,6 @@ const (
 	// image, so both are polled. A refused connection costs microseconds.
 	pollInterval = 5 * time.Millisecond
 	maxCRIReply  = 16 << 20
-	// stopGrace is in seconds. Pods that are stopped here have lost their cluster.
-	stopGrace     = 5
-	parallelStops = 16
-	// podUIDLabel is on every pod that a kubelet has started.
-	podUIDLabel = "io.kubernetes.pod.uid"
 )
 
 func (r Runtime) dial() (*grpc.ClientConn, error) {
@@ -92,71 +82,6 @@ func checkPinned(ctx context.Context, conn *grpc.ClientConn, names []string) err
 		}
 	}
 	return nil
-}
-
-// StopPods stops and removes the kubelet's pods, with their containers and their
-// network. The built-in containerd has no others. Stop the kubelet first, or it starts them again.
-func (r Runtime) StopPods(ctx context.Context) error { return r.stopPods(ctx, stopGrace) }
-
-// ShutDownPods is StopPods with the grace period that each pod asks for, up to a limit.
-func (r Runtime) ShutDownPods(ctx context.Context) error {
-	return r.stopPods(ctx, int64(LongestGrace.Seconds()))
-}
-
-// LongestGrace is the most that a pod can hold up a machine's shutdown.
-const LongestGrace = 2 * time.Minute
-
-// graceOf reads the period, in seconds, that the kubelet has noted on a container.
-func graceOf(container *cri.Container, longest int64) int64 {
-	asked, err := strconv.ParseInt(container.GetAnnotations()["io.kubernetes.pod.terminationGracePeriod"], 10, 64)
-	if err != nil {
-		return stopGrace
-	}
-	return min(asked, longest)
-}
-
-func (r Runtime) stopPods(ctx context.Context, longestGrace int64) error {
-	conn, err := r.dial()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	client := cri.NewRuntimeServiceClient(conn)
-	pods, err := client.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
-	if err != nil {
-		return r.notRunning(err.Error())
-	}
-	own := slices.DeleteFunc(pods.GetItems(), func(pod *cri.PodSandbox) bool { return r.Outside != "" && pod.GetLabels()[podUIDLabel] == "" })
-	errs := make([]error, len(own))
-	var group errgroup.Group
-	group.SetLimit(parallelStops)
-	for i, pod := range own {
-		group.Go(func() error {
-			if err := removePod(ctx, client, pod.GetId(), longestGrace); err != nil {
-				errs[i] = fmt.Errorf("stopping pod %s/%s: %w", pod.GetMetadata().GetNamespace(), pod.GetMetadata().GetName(), err)
-			}
-			return nil
-		})
-	}
-	return errors.Join(append(errs, group.Wait())...)
-}
-
-func removePod(ctx context.Context, client cri.RuntimeServiceClient, id string, longestGrace int64) error {
-	// Stopping the sandbox kills its containers outright, so they are asked first.
-	// Whatever fails in asking, the kill makes up for.
-	containers, _ := client.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: id}})
-	var asking sync.WaitGroup
-	for _, container := range containers.GetContainers() {
-		asking.Go(func() {
-			_, _ = client.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: container.GetId(), Timeout: graceOf(container, longestGrace)})
-		})
-	}
-	asking.Wait()
-	if _, err := client.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: id}); err != nil {
-		return err
-	}
-	_, err := client.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: id})
-	return err
 }
 
 func (r Runtime) notRunning(detail string) error {

@@ -6,9 +6,9 @@ package containers
 import (
 	"context"
 	"os"
-	"path/filepath"
 	"strings"
 
+	"muster/internal/host"
 	"muster/internal/payload"
 	"muster/internal/registries"
 	"muster/internal/state"
@@ -32,6 +32,10 @@ type Runtime struct {
 	Snapshotter string
 	// PauseImage, if set, takes the place of the built-in sandbox image.
 	PauseImage string
+	// DefaultHandler, if set, runs the pods that name no RuntimeClass.
+	DefaultHandler string
+	// Report, if set, hears at each start what is wrong with the drop-ins.
+	Report func(error)
 	// ProxyEnv holds the proxy variables for image pulls, as NAME=value.
 	ProxyEnv []string
 	// OtherCNI leaves the pod network to what is installed in the stock places.
@@ -45,21 +49,14 @@ type Runtime struct {
 // are in process groups of their own, and it finds them again by their sockets.
 func (r Runtime) Process() supervise.Process {
 	configFile := r.Paths.InRun("containerd.toml")
-	// The shim and runc are found through PATH rather than named in the
-	// configuration, which containerd would store with every container for good.
-	path := append([]string{r.Programs.Dir}, filepath.SplitList(os.Getenv("PATH"))...)
-	path = append(path, "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 	process := supervise.Process{
 		Name: "containerd",
 		Path: r.Programs.Path(payload.Node),
 		Args: []string{"--config", configFile},
-		Env:  append([]string{"PATH=" + strings.Join(path, ":")}, r.ProxyEnv...),
-		Prepare: func(context.Context) error {
-			config, err := r.config()
-			if err != nil {
-				return err
-			}
-			return state.WriteFile(configFile, config)
+		Env:  append([]string{r.searchPath()}, r.ProxyEnv...),
+		Prepare: func(ctx context.Context) error {
+			host.ResetThread()
+			return r.configure(ctx, configFile)
 		},
 		Ready: r.awaitCRI,
 		// SIGTERM cancels its calls to the shims that it is finding again. It takes those for dead, and kills their containers.
@@ -71,4 +68,9 @@ func (r Runtime) Process() supervise.Process {
 		process.Env = append(process.Env, "MUSTER_REGISTRY_ROUTES="+registries.RoutesFile(r.Paths))
 	}
 	return process
+}
+
+// searchPath leads to the shim and runc. They are not named in the configuration, which containerd would store with every container for good.
+func (r Runtime) searchPath() string {
+	return "PATH=" + strings.Join(append([]string{r.Programs.Dir}, handlerDirs()...), ":")
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pelletier/go-toml/v2"
+
 	"muster/internal/finding"
 	"muster/internal/payload"
 	"muster/internal/state"
@@ -23,7 +25,7 @@ func TestConfigFollowsTheHost(t *testing.T) {
 		},
 		{Runtime{Paths: state.NewPaths("/mnt/it's here")}, []string{`root = "/mnt/it's here/containerd"`, "socket_dir = '/run/muster/containerd/s'"}},
 	} {
-		config, err := c.runtime.config()
+		config, err := toml.Marshal(c.runtime.settings(nil, nil))
 		must(t, err)
 		for _, want := range c.want {
 			if !slices.Contains(strings.Split(string(config), "\n"), want) {

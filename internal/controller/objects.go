@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"muster/internal/addon/metrics"
+	"muster/internal/addon/monitoring"
 	"muster/internal/addon/volumes"
 	"muster/internal/finding"
 	"muster/internal/kube"
@@ -23,7 +24,7 @@ func (c *Controllers) objects() []loop.Loop {
 	objects := &kube.Objects{Client: c.Client, Serving: func(id string) bool {
 		return slices.ContainsFunc(c.Routes.Get(), func(route link.Route) bool { return route.ServerID == id })
 	}}
-	reporter := &kube.Reporter{Client: c.Client}
+	reporter, scraped := &kube.Reporter{Client: c.Client}, &monitoring.Services{Client: c.Client}
 	return []loop.Loop{
 		c.withAPI("objects", func(ctx context.Context) error {
 			objects.Authority = c.Trust.Authorities()[pki.ServerCA]
@@ -39,6 +40,7 @@ func (c *Controllers) objects() []loop.Loop {
 				return findings, len(findings) > 0 || c.Presence.Session(id) != nil
 			})
 		}, &c.Roster.Latest, &c.Presence.Changed),
+		c.withAPI("components' metrics", func(ctx context.Context) error { return scraped.Sync(ctx, c.Roster.Latest.Get()) }, &c.Roster.Latest),
 		c.withAPI("metrics API", func(ctx context.Context) error { return metrics.Register(ctx, c.Client, c.Node.Settings) }),
 	}
 }
@@ -49,6 +51,12 @@ func (c *Controllers) network() []loop.Loop {
 	return []loop.Loop{
 		c.watch("NetworkPolicies", rights.Watch),
 		c.withAPI("rights for NetworkPolicy", func(ctx context.Context) error { return rights.Apply(ctx, c.runs(roster.NetworkPolicy)) }, &c.Roster.Latest, &rights.Policies),
+		c.withAPI("other CNIs' DNS policies", func(ctx context.Context) error {
+			if c.Node.Settings.Backend() != roster.NoBackend || !c.runs(roster.CoreDNS) {
+				return nil
+			}
+			return c.Client.CheckDNSPolicies(ctx)
+		}, &rights.Policies),
 		c.watch("Services", balancers.WatchServices),
 		c.watch("load balancers' Nodes", balancers.WatchNodes),
 		c.withAPI("load balancers", func(ctx context.Context) error { return balancers.Sync(ctx, c.Roster.Latest.Get()) }, &c.Roster.Latest, &balancers.Services, &balancers.Nodes),

@@ -38,6 +38,8 @@ type Door struct {
 	APIReady  latest.View[bool]
 	// ForServers adds what the member with that ID may ask only if it is a server.
 	ForServers func(requests wire.Router, id string)
+	// Describe is kube.Nodes.Follow.
+	Describe func(ctx context.Context, id string, wanted kube.Description) (kube.Described, error)
 }
 
 // Listen needs the ring to be loaded. serve returns when ctx ends.
@@ -83,6 +85,10 @@ func (d *Door) requestsOf(id string) wire.Router {
 	}
 	protocol.Sign.Handle(requests, func(ctx context.Context, wanted kube.Requests) (kube.Certificates, error) {
 		return d.Registrar.Sign(ctx, id, wanted)
+	})
+	protocol.Describe.Handle(requests, func(ctx context.Context, wanted kube.Description) (kube.Described, error) {
+		reply, err := d.Describe(ctx, id, wanted)
+		return reply, loop.SymptomOf(err, finding.New(finding.APIFailing, "the Node cannot be given its labels and taints"))
 	})
 	protocol.Report.Handle(requests, func(_ context.Context, report protocol.ReportRequest) (protocol.ReportReply, error) {
 		findings := report.Findings[:min(len(report.Findings), protocol.MostFindings)]

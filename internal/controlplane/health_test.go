@@ -80,7 +80,7 @@ func (c cycling) Cycle(context.Context) error {
 	return nil
 }
 
-func TestComponentsRestartInTurnAndOnlyForKeysThatTheyLack(t *testing.T) {
+func TestComponentsRestartInTurnAndOnlyForKeysOrGuardsThatTheyLack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := plantest.First(t, "a b")
 		health, _ := startHealth(t, m)
@@ -89,7 +89,9 @@ func TestComponentsRestartInTurnAndOnlyForKeysThatTheyLack(t *testing.T) {
 			return func() { steps = append(steps, fmt.Sprint(step, ", offered ", health.Ready().Get())) }
 		}
 		layout := keys.Layout{Keyring: m.Keyring}
+		var guards roster.Guards
 		c := &Components{
+			Guards: func() roster.Guards { return guards }, Overridden: func(roster.Guards) error { return nil },
 			Env: health.Env, Health: health, running: layout, apiServer: note("API server"), controllers: note("controllers"),
 			WriteKeys: func(pki.Keyring, roster.Keys) error { return nil },
 			InTurn: func(_ context.Context, _ string, _ time.Duration, work func() error) error {
@@ -112,5 +114,8 @@ func TestComponentsRestartInTurnAndOnlyForKeysThatTheyLack(t *testing.T) {
 		signers := pki.Keyring{Signers: map[string]*pki.Signers{"new": pki.NewSigners(rostertest.ClusterID, time.Now())}}
 		follow(encrypting.WithSigning(roster.Rotation{}.Begin("new", time.Now()), layout.Keyring.With(signers)), signers,
 			"turn, offered true", "API server, offered false", "controllers, offered true")
+		guards.PodSecurity = "baseline"
+		follow(layout.Keys, pki.Keyring{}, "turn, offered true", "API server, offered false")
+		follow(layout.Keys, pki.Keyring{})
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"muster/internal/latest"
@@ -37,6 +38,23 @@ func (b *Board) Changed() <-chan struct{} { return b.changed.Changed() }
 
 // Set records the outcome of a source's latest attempt; nil clears its slot.
 func (b *Board) Set(source string, err error) { b.set(source, err, false) }
+
+// SetAll is Set for a source that may have several findings at once, joined in err. Each has a slot of its own.
+func (b *Board) SetAll(source string, err error) {
+	prefix, standing := source+"\x00", map[string]bool{}
+	for _, f := range All(err) {
+		standing[prefix+f.Summary] = true
+		b.Set(prefix+f.Summary, f)
+	}
+	b.mu.Lock()
+	slots := slices.Sorted(maps.Keys(b.slots))
+	b.mu.Unlock()
+	for _, slot := range slots {
+		if strings.HasPrefix(slot, prefix) && !standing[slot] {
+			b.Set(slot, nil)
+		}
+	}
+}
 
 // SetSymptom is Set for a finding that shows only while no other source has one of its code, since that would know more.
 func (b *Board) SetSymptom(source string, err error) { b.set(source, err, true) }

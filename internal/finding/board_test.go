@@ -58,3 +58,12 @@ func TestWarningHidesNothingAndComesLast(t *testing.T) {
 	testkit.Equal(t, codes(finding.Causes(findings)), "[component-failing quorum-lost disk-full]")
 	testkit.Equal(t, testkit.JSON(finding.Causes(nil)), "[]")
 }
+
+func TestSourceWithSeveralFindingsShowsEachUntilItGoes(t *testing.T) {
+	var board finding.Board
+	a, b := finding.New(finding.ConfigInvalid, "a is wrong"), finding.New(finding.ConfigInvalid, "b is wrong")
+	for _, standing := range [][]*finding.Finding{{a, b}, {b}, {}} {
+		board.SetAll("files", finding.Join(standing))
+		testkit.Equal(t, board.Current(), standing)
+	}
+}

@@ -9,7 +9,7 @@ var fleetCatalog = []Declaration{
 	},
 	{
 		Code: FirewallClosed, Kind: "Fleet", Severity: Warning,
-		Meaning: "This machine's firewall drops packets by default, and none of its rules names a port or a range that the node needs.",
+		Meaning: "This machine's firewall has refused a trial packet for a port or a range that the node needs.",
 		Fix:     "add the rules that the finding lists",
 	},
 	{

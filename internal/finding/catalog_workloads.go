@@ -42,4 +42,9 @@ var workloadsCatalog = []Declaration{
 		Meaning: "An entry of the coredns-custom ConfigMap is not well formed, or asks for something that cluster DNS does not allow. It is left out, and the other entries apply.",
 		Fix:     "correct that entry of the ConfigMap coredns-custom, in kube-system",
 	},
+	{
+		Code: DNSPolicyUnmatched, Kind: "Workloads", Severity: Warning,
+		Meaning: "Another CNI enforces a policy that admits DNS by selecting the pods of kube-dns. Muster's CoreDNS runs on each node and in no pod, so the pods under that policy resolve no name.",
+		Fix:     "admit UDP and TCP port 10053 of the nodes: for Cilium as the entity host, for Calico by their addresses; docs/dns.md has both rules",
+	},
 }

@@ -87,6 +87,7 @@ const (
 	OverlayUnencrypted Code = "overlay-unencrypted"
 	CNIMissing         Code = "cni-missing"
 	DNSCustomInvalid   Code = "dns-custom-invalid"
+	DNSPolicyUnmatched Code = "dns-policy-unmatched"
 
 	RoleAwaited    Code = "role-awaited"
 	FirewallClosed Code = "firewall-closed"

@@ -1,5 +1,5 @@
 // Package host gives facts about this machine, and checks that it can be a
-// node. Only Prepare, KillPods, Unmount and RemoveTree change anything.
+// node. Only Prepare, the two Resets, KillPods, Unmount and RemoveTree change anything.
 package host
 
 import (

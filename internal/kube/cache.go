@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -128,4 +129,10 @@ func (c Cache) store(credential Credential, text string) error {
 		}
 	}
 	return fmt.Errorf("the new certificate of %s is from another authority than this node expects", credential)
+}
+
+// ServingCertificate is the API server's, as it is now.
+func (c Cache) ServingCertificate() (*tls.Certificate, error) {
+	pair, err := tls.LoadX509KeyPair(c.certificateFile(apiServing), c.keyFile(apiServing))
+	return &pair, err
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"muster/internal/address"
+	"muster/internal/roster"
 )
 
 const (
@@ -47,6 +48,14 @@ func (c Cache) SupervisorClient(api address.Endpoint) (*Client, error) {
 
 // NodeClient returns a client with the kubelet's rights, through the balancer.
 func (c Cache) NodeClient() (*Client, error) { return c.client(KubeletClient, Balancer) }
+
+// ReviewClient returns one that may ask whose a token is, and what that user may do.
+func (c Cache) ReviewClient(self roster.Peer) (*Client, error) {
+	if self.Role == roster.Server {
+		return c.SupervisorClient(Balancer)
+	}
+	return c.NodeClient()
+}
 
 func (c Cache) client(credential Credential, api address.Endpoint) (*Client, error) {
 	return NewClient(api.URL(), &renewingTransport{cache: c, credential: credential})

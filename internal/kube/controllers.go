@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"muster/contract"
@@ -14,9 +15,12 @@ import (
 // MetricsSocket is where a server's metrics-server listens.
 func MetricsSocket(paths state.Paths) string { return paths.InRun("metrics-server.sock") }
 
+// ControllersSocket is where that child tells its health and its figures.
+func ControllersSocket(paths state.Paths) string { return paths.InRun("controllers.sock") }
+
 // Controllers describes the child that holds the controller manager, the scheduler and metrics-server.
 func (c ControlPlane) Controllers() supervise.Process {
-	// The program holds one election for both, and they have nothing to serve.
+	// The program holds one election for both, and the supervisor serves their metrics, wherever the user asks for them.
 	shared := func(credential Credential) map[string]string {
 		return map[string]string{"kubeconfig": c.Cache.Kubeconfig(credential), "leader-elect": "false", "secure-port": "0", "bind-address": "127.0.0.1"}
 	}
@@ -34,7 +38,12 @@ func (c ControlPlane) Controllers() supervise.Process {
 		manager["cluster-signing-"+signer+"-cert-file"] = c.secret(purpose.CertificateFile())
 		manager["cluster-signing-"+signer+"-key-file"] = c.secret(purpose.KeyFile())
 	}
-	args := slices.Concat([]string{c.Self.ID}, supervise.Flags(manager, c.ManagerArgs), []string{"--"}, supervise.Flags(shared(schedulerClient), c.SchedulerArgs))
+	scheduler, schedulerFile := shared(schedulerClient), c.Cache.Paths.InRun("scheduler.json")
+	if _, given := supervise.Value(c.SchedulerArgs, "config"); given {
+		scheduler["config"] = schedulerFile
+	}
+	args := slices.Concat([]string{c.Self.ID}, supervise.Flags(manager, supervise.Without(c.ManagerArgs, "bind-address", "secure-port")),
+		[]string{"--"}, supervise.Flags(scheduler, supervise.Without(c.SchedulerArgs, "bind-address", "secure-port", "config")))
 	if c.Settings.Runs(roster.MetricsServer) {
 		args = slices.Concat(args, []string{"--"}, supervise.Flags(map[string]string{
 			"socket":                        MetricsSocket(c.Cache.Paths),
@@ -45,12 +54,17 @@ func (c ControlPlane) Controllers() supervise.Process {
 			"requestheader-allowed-name":    frontProxyUser,
 		}, nil))
 	}
-	pulse := c.Cache.Paths.InRun("controllers.sock")
+	pulse := ControllersSocket(c.Cache.Paths)
 	return supervise.Process{
 		Name: "controllers", Path: c.Program, Args: args, Env: []string{contract.PulseVariable + "=" + pulse},
 		Works: func(ctx context.Context) error { return supervise.PageIfServed(ctx, "unix", pulse, "/") },
 		Prepare: func(context.Context) error {
-			return c.Cache.WriteKubeconfigs(managerClient, schedulerClient, MetricsClient)
+			// With a file, the scheduler ignores the flag that names its credentials.
+			users, err := userFile(c.SchedulerArgs, "config")
+			if users != nil {
+				err = state.WriteJSON(schedulerFile, overlaid(users, object{"clientConnection": object{"kubeconfig": scheduler["kubeconfig"]}}))
+			}
+			return errors.Join(err, c.Cache.WriteKubeconfigs(managerClient, schedulerClient, MetricsClient))
 		},
 	}
 }

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"errors"
+	"slices"
 
 	"muster/internal/pki"
 	"muster/internal/roster"
@@ -39,12 +40,32 @@ func (c ControlPlane) WriteKeys(keyring pki.Keyring, keys roster.Keys) (err erro
 			encryptionKeys = append(encryptionKeys, object{"name": EncryptionKeyName(id), "secret": key})
 		}
 	}
-	return errors.Join(err, state.WriteJSON(c.secret(encryptionFile), object{
-		"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration",
-		"resources": []object{{
-			"resources": []string{"secrets"},
-			// Unlike AES-GCM with its short nonce, secretbox sets no limit on the writes under one key.
-			"providers": []object{{"secretbox": object{"keys": encryptionKeys}}},
-		}},
-	}))
+	users, usersErr := userFile(c.APIServerArgs, "encryption-provider-config")
+	if usersErr != nil {
+		return usersErr
+	}
+	// Unlike AES-GCM with its short nonce, secretbox sets no limit on the writes under one key.
+	return errors.Join(err, state.WriteJSON(c.secret(encryptionFile), encryption(object{"secretbox": object{"keys": encryptionKeys}}, users)))
+}
+
+// encryption keeps Muster's provider in a user's file, for the Secrets that it has encrypted.
+func encryption(own, users object) object {
+	resources, _ := users["resources"].([]any)
+	covered := false
+	for _, item := range resources {
+		entry, _ := item.(object)
+		names, _ := entry["resources"].([]any)
+		if providers, _ := entry["providers"].([]any); slices.ContainsFunc(names, func(name any) bool { return name == "secrets" || name == "*." || name == "*.*" }) {
+			entry["providers"], covered = append(providers, own), true
+		}
+	}
+	providers := []object{own}
+	if users != nil {
+		// Secrets that were written under such a file alone are plain.
+		providers = append(providers, object{"identity": object{}})
+	}
+	if !covered {
+		resources = append(resources, object{"resources": []string{"secrets"}, "providers": providers})
+	}
+	return object{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources}
 }

@@ -11,6 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/link"
 	"muster/internal/pki"
@@ -28,8 +31,16 @@ const (
 // volumePluginDir replaces a default under /usr, which may be read-only.
 const volumePluginDir = state.KubeletDir + "/volumeplugins"
 
-// Percentages misjudge large disks, and ones that report odd totals.
-var evictionThresholds = object{"memory.available": "100Mi", "nodefs.available": "500Mi", "imagefs.available": "500Mi", "nodefs.inodesFree": "10000"}
+// evictionThresholds are absolute, since percentages misjudge large disks, and ones that report odd totals.
+func evictionThresholds(dir string) object {
+	thresholds := object{"memory.available": "100Mi", "nodefs.available": "500Mi", "imagefs.available": "500Mi"}
+	// btrfs and others have no fixed number of inodes, and say that none is free.
+	var disk unix.Statfs_t
+	if unix.Statfs(dir, &disk) == nil && disk.Files > 0 {
+		thresholds["nodefs.inodesFree"] = "10000"
+	}
+	return thresholds
+}
 
 // Kubelet is a node's kubelet.
 type Kubelet struct {
@@ -58,10 +69,14 @@ func (k Kubelet) Process() supervise.Process {
 	}
 	return supervise.Process{
 		Name: "kubelet", Path: k.Program, Ready: kubeletHealthy, Works: kubeletHealthy,
-		Args: supervise.Flags(flags, k.ExtraArgs),
+		Args: supervise.Flags(flags, supervise.Without(k.ExtraArgs, "config")),
+		Env:  []string{contract.RuntimeSocketVariable + "=" + strings.TrimPrefix(k.RuntimeEndpoint, "unix://")},
 		Prepare: func(context.Context) error {
-			return errors.Join(
-				os.MkdirAll(k.Cache.Paths.StaticPods(), 0o700), dropDamagedCheckpoints(state.KubeletDir), k.Cache.WriteKubeconfigs(KubeletClient), state.WriteJSON(configFile, k.config()))
+			users, err := kubeletFile(k.ExtraArgs)
+			if err = errors.Join(err, os.MkdirAll(state.KubeletDir, 0o755), os.MkdirAll(k.Cache.Paths.StaticPods(), 0o700)); err != nil {
+				return err
+			}
+			return errors.Join(dropDamagedCheckpoints(state.KubeletDir), k.Cache.WriteKubeconfigs(KubeletClient), state.WriteJSON(configFile, overlaid(k.config(), users)))
 		},
 	}
 }
@@ -96,7 +111,7 @@ func (k Kubelet) config() object {
 		"cgroupDriver":        cgroupDriver,
 		"failCgroupV1":        false,
 		"failSwapOn":          false,
-		"evictionHard":        evictionThresholds,
+		"evictionHard":        evictionThresholds(state.KubeletDir),
 		"serializeImagePulls": false,
 	}
 }

@@ -4,6 +4,7 @@ package loop
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -35,6 +36,8 @@ const (
 var (
 	ErrRestart = errors.New("restart")
 	ErrStop    = errors.New("stop")
+	// ErrShutDown is an ErrStop after which no pod runs.
+	ErrShutDown = fmt.Errorf("shut down: %w", ErrStop)
 )
 
 // Env is what one run of a node gives each of its parts.

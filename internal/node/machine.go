@@ -4,9 +4,11 @@ import (
 	"context"
 	"maps"
 
+	"muster/internal/addon/monitoring"
 	"muster/internal/addon/volumes"
 	"muster/internal/address"
 	"muster/internal/admin"
+	"muster/internal/containers"
 	"muster/internal/identity"
 	"muster/internal/join"
 	"muster/internal/keys"
@@ -41,6 +43,7 @@ type machine struct {
 	tunnel      *worker.Tunnel
 	volumes     *worker.Volumes
 	worker      *worker.Worker
+	exporter    *monitoring.Exporter
 	// keysApplied is the serial of the newest state of the keys that all of the node has acted on.
 	keysApplied func() int
 }
@@ -80,10 +83,19 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 		Env: env, Node: node, View: &keeper.View, Cache: m.cache, Children: r.newChildren(node), Programs: programs.Node,
 		Certified: m.renewal.Certified(), Excluded: m.attachment.Excluded(),
 	}
+	reviewer, err := m.cache.ReviewClient(node.Self)
+	if err != nil {
+		return nil, err
+	}
+	m.exporter = &monitoring.Exporter{
+		Env: env, Paths: node.Paths, Self: node.Self, Settings: node.Settings, Admit: monitoring.NewGatekeeper(reviewer).Admit, Certificate: m.cache.ServingCertificate,
+		Arguments: map[string][]string{monitoring.ControllerManager: node.Config.ControllerManagerArgs, monitoring.Scheduler: node.Config.SchedulerArgs},
+	}
 	m.renewal.RestartHolders, m.keysApplied = m.worker.RestartHolders, m.renewal.Applied
 
 	keeper.Claim, keeper.Trust.Pins = m.renewal.Claim, func() []pki.Pin { return trust.Authorities().Pins() }
 	m.tunnel.Handle(keeper.Requests)
+	m.exporter.Handle(keeper.Requests)
 	maps.Copy(keeper.Requests, m.volumes.Disk.Requests())
 	protocol.Keys.Offer(keeper.Requests, func() protocol.KeysReply { return protocol.KeysReply{Serial: m.keysApplied()} })
 	protocol.Log.Handle(keeper.Requests, func(_ context.Context, at logbook.Cursor) (logbook.Piece, error) {
@@ -95,7 +107,7 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 // start returns when ctx has ended and the worker's children have stopped.
 func (m *machine) start(ctx, plumbing context.Context) error {
 	r := m.run
-	r.local.Set(&admin.Local{Node: m.node, Record: m.record, Keeper: m.keeper, Children: m.worker.Children, Ready: &r.ready, Renewal: m.renewal, Probe: m.tunnel.Probe})
+	r.local.Set(&admin.Local{Node: m.node, Record: m.record, Keeper: m.keeper, Children: m.worker.Children, Ready: &r.ready, Renewal: m.renewal, Probe: m.tunnel.Probe, ShutDown: m.worker.ShutDown})
 	if err := r.listen(plumbing, m.tunnel.Listen); err != nil {
 		return err
 	}
@@ -104,11 +116,12 @@ func (m *machine) start(ctx, plumbing context.Context) error {
 		r.spawn(ctx, m.generations.Run, m.lookout.Run)
 	}
 	reporter := &identity.Reporter{Env: r.env, Node: m.node, Ready: &r.ready, Servers: m.keeper.ServersByName, Links: &m.keeper.Links, CertificateEnd: m.renewal.FirstEnd}
-	firewall := &worker.Firewall{Env: r.env, Node: m.node, Interfaces: m.addresses.Interfaces, Check: podnet.CheckFirewall}
-	r.spawn(ctx, m.attachment.Run, reporter.Run, m.addresses.Run, m.upkeep.Run, m.renewal.Run, firewall.Run, m.volumes.Run, r.socket.ServeMetrics)
+	firewall := &worker.Firewall{Env: r.env, Node: m.node, View: &m.keeper.View, Ready: &r.ready, Interfaces: m.addresses.Interfaces, Check: new(podnet.Firewall).Check}
+	r.spawn(ctx, m.attachment.Run, reporter.Run, m.addresses.Run, m.upkeep.Run, m.renewal.Run, firewall.Run, m.volumes.Run, r.socket.ServeMetrics, m.exporter.Run)
 	if m.node.Self.NoPods {
 		<-ctx.Done()
 		return nil
 	}
+	r.spawn(ctx, (&worker.Describer{Env: r.env, Node: m.node, Servers: m.keeper.Servers, Ready: &r.ready, Runtimes: containers.HandlerNames}).Run)
 	return m.worker.Run(ctx)
 }

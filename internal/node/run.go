@@ -47,6 +47,7 @@ type Options struct {
 func Run(ctx context.Context, options Options) error {
 	// client-go would print errors that it also returns.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	host.ResetProcess()
 	go host.PaceCollector(ctx)
 	var removed identity.Removal
 	for {
@@ -159,7 +160,11 @@ func runOnce(parent context.Context, options *Options, removed identity.Removal)
 	if cause := context.Cause(ctx); parent.Err() == nil && !errors.Is(cause, loop.ErrStop) {
 		return cause
 	}
-	log.Info("stopped; pods keep running")
+	if errors.Is(context.Cause(ctx), loop.ErrShutDown) {
+		log.Info("stopped, with its pods")
+	} else {
+		log.Info("stopped; pods keep running")
+	}
 	return nil
 }
 

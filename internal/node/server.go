@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"muster/internal/addon/monitoring"
 	"muster/internal/address"
 	"muster/internal/admin"
 	"muster/internal/backup"
@@ -85,7 +86,9 @@ func (r *run) newServer(plumbing context.Context, p *plan.Plan, m *machine) (_ *
 	s.wireOperations(store, reach)
 	s.addToMachine(store)
 	egress := &controlplane.Egress{Node: m.node, Roster: store, Presence: reach.Presence, Reach: reach}
-	return s, r.listen(plumbing, egress.Listen, func(ctx context.Context) (func(context.Context), error) { return admin.ListenForAPI(ctx, m.node.Paths) })
+	return s, r.listen(plumbing, egress.Listen, func(ctx context.Context) (func(context.Context), error) {
+		return admin.ListenForAPI(ctx, m.node.Paths, monitoring.Relay(store.Latest.Get, reach.OpenTo))
+	})
 }
 
 func (s *server) wireQuorum(etcd datastore.Etcd, store *roster.Store, reach *protocol.Reach) {
@@ -112,10 +115,12 @@ func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, ha
 	s.arguments = &controlplane.Arguments{Env: env, Node: node, Record: m.record, View: &keeper.View, Others: keeper.OtherServers, Links: &keeper.Links}
 	s.health = &controlplane.Health{Env: env, Node: node, View: &keeper.View, Lead: s.steward.Lead(), Answers: s.api.Ready}
 	s.programs = kube.ControlPlane{
-		Cache: m.cache, Self: node.Self, Settings: node.Settings,
+		Cache: m.cache, Self: node.Self, Settings: node.Settings, Guards: func() roster.Guards { return store.Latest.Get().Cluster.Settings.Guards },
 		APIServerArgs: node.Config.APIServerArgs, ManagerArgs: node.Config.ControllerManagerArgs, SchedulerArgs: node.Config.SchedulerArgs,
 	}
-	s.components = &controlplane.Components{Env: env, Ring: s.ring, Health: s.health, WriteKeys: s.programs.WriteKeys, InTurn: s.etcd.InTurn}
+	s.components = &controlplane.Components{
+		Env: env, Ring: s.ring, Health: s.health, WriteKeys: s.programs.WriteKeys, InTurn: s.etcd.InTurn, Guards: s.programs.Guards, Roster: &store.Latest, Overridden: s.programs.Overridden,
+	}
 	s.disk = &backup.Disk{Env: env, Config: node.Config, Paths: node.Paths, Record: m.record, Program: m.programs.Datastore}
 	s.backups = &backup.Server{
 		Env: env, Config: node.Config, Paths: node.Paths, Roster: store, Lead: s.steward.Lead(), Self: node.Self, Cluster: m.record.Get().Cluster,
@@ -127,7 +132,7 @@ func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, ha
 	usher := &quorum.Usher{Node: node, Roster: store, Client: s.etcd, Reaches: s.mesh.Reaches}
 	s.door = &controlplane.Door{
 		Env: env, Node: node, Record: m.record, Keeper: keeper, Roster: store, Presence: reach.Presence, Reach: reach, Ring: s.ring,
-		Registrar: s.registrar, Handover: handover, APIReady: s.health.Ready(),
+		Registrar: s.registrar, Handover: handover, APIReady: s.health.Ready(), Describe: kube.Nodes{Client: s.anyAPI, Roster: store}.Follow,
 		Joins: &join.Server{
 			Name: node.Self.Name, Cluster: m.record.Get().Cluster, Kubernetes: version.Kubernetes, Roster: store, Presence: reach.Presence, Mesh: s.mesh,
 			Attempts: &join.Attempts{OnNew: func(attempt join.Attempt) { logbook.Attempt(env.Log, attempt) }}, Stragglers: &join.Stragglers{},

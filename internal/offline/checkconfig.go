@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"muster/internal/config"
+	"muster/internal/containers"
 	"muster/internal/finding"
 	"muster/internal/plan"
 	"muster/internal/registries"
@@ -39,7 +40,7 @@ func CheckConfig(ctx context.Context, path string) ([]config.Verdict, []*finding
 	// Another file may be meant for another machine.
 	if path == config.DefaultFile && os.Geteuid() == 0 {
 		_, registriesErr := registries.Load(cfg.PrivateRegistry)
-		err = errors.Join(cmp.Or(p.Paths.CheckUsable(), err, p.CheckNodeIPs()), registriesErr)
+		err = errors.Join(cmp.Or(p.Paths.CheckUsable(), err, p.CheckNodeIPs()), registriesErr, containers.CheckDropIns())
 	}
 	return verdicts, finding.All(err)
 }

@@ -90,8 +90,8 @@ func releaseMachine(ctx context.Context, paths state.Paths) ([]string, error) {
 	if err := containers.Release(ctx, paths); err != nil {
 		return nil, err
 	}
-	return []string{paths.Run, state.KubeletDir, "/var/log/pods", "/var/log/containers"},
-		cmp.Or(host.KillPods(paths.Programs()), host.Unmount(paths.Run, state.KubeletDir, paths.InData("containerd")), podnet.Remove())
+	return []string{paths.Run, paths.PodRoots(), state.KubeletDir, "/var/log/pods", "/var/log/containers"},
+		cmp.Or(host.KillPods(paths.Programs()), host.Unmount(paths.Run, paths.PodRoots(), state.KubeletDir, paths.InData("containerd")), podnet.Remove())
 }
 
 // isOwnKubeconfig reports whether this server wrote the file, and nobody has added to it.

@@ -22,7 +22,7 @@ import (
 const stopTimeout = 90 * time.Second
 
 // Stop ends the node that runs on this machine, if one does. With pods, it also ends
-// those, each within its grace period, and unmounts their volumes.
+// those, each with its hooks and within its grace period, and unmounts their volumes.
 func Stop(ctx context.Context, cfg *config.Config, pods bool) error {
 	if err := host.RequireRoot("stop a node"); err != nil {
 		return err
@@ -30,6 +30,9 @@ func Stop(ctx context.Context, cfg *config.Config, pods bool) error {
 	paths := state.NewPaths(cfg.DataDir)
 	if status, err := api.GetStatus.Call(ctx, paths, wire.None{}); err == nil {
 		paths = state.NewPaths(status.DataDir)
+	}
+	if pods {
+		awaitShutDown(ctx, paths)
 	}
 	lock, err := stopAndLock(ctx, paths)
 	if err != nil {
@@ -44,6 +47,18 @@ func Stop(ctx context.Context, cfg *config.Config, pods bool) error {
 		return err
 	}
 	return host.Unmount(state.KubeletDir)
+}
+
+// awaitShutDown has a running node stop its own pods, which then keep their network to the end. What it leaves is for shutDownPods.
+func awaitShutDown(ctx context.Context, paths state.Paths) {
+	ctx, cancel := context.WithTimeout(ctx, containers.LongestShutdown)
+	defer cancel()
+	for {
+		// Asking again covers a node that has begun another run meanwhile.
+		if begun, _ := api.ShutDown.Call(ctx, paths, wire.None{}); !begun || !latest.Sleep(ctx, loop.PollInterval) {
+			return
+		}
+	}
 }
 
 func stopAndLock(ctx context.Context, paths state.Paths) (state.Lock, error) {

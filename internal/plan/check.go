@@ -10,6 +10,7 @@ import (
 	"muster/internal/backup"
 	"muster/internal/finding"
 	"muster/internal/host"
+	"muster/internal/kube"
 	"muster/internal/pki"
 	"muster/internal/roster"
 	"muster/internal/state"
@@ -59,7 +60,7 @@ func (p *Plan) checkAlone() error {
 			return err
 		}
 	}
-	return p.checkDuties()
+	return cmp.Or(p.checkDuties(), kube.CheckArgumentFiles(p.Config))
 }
 
 func (p *Plan) checkNewcomer() error {

@@ -259,6 +259,7 @@ func ClusterSettingsIn(cfg *config.Config) roster.Settings {
 	}
 	settings.Disabled, settings.Enabled = cfg.Switches()
 	settings.LocalStoragePath = cfg.LocalStoragePath
+	settings.Guards = roster.Guards{Audit: cfg.Audit, PodSecurity: cfg.PodSecurity, OIDC: cfg.OIDC, OIDCAuthority: cfg.OIDCAuthority}
 	return settings
 }
 

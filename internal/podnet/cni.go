@@ -15,6 +15,12 @@ import (
 
 type object = map[string]any
 
+const cniVersion = "1.0.0"
+
+func portmapStep() object {
+	return object{"type": "portmap", "backend": "nftables", "capabilities": object{"portMappings": true}}
+}
+
 func (n Network) conflist(mtu int) object {
 	var ranges [][]object
 	var routes []object
@@ -33,13 +39,13 @@ func (n Network) conflist(mtu int) object {
 			// directory so that a power cut, which ends every pod, leaks none.
 			"ipam": object{"type": "host-local", "ranges": ranges, "routes": routes, "dataDir": n.leaseDir()},
 		},
-		{"type": "portmap", "backend": "nftables", "capabilities": object{"portMappings": true}},
+		portmapStep(),
 	}
 	if n.Policy {
 		// The annotations tell a static pod, which must start with no server, from others.
 		plugins = append(plugins, object{"type": payload.PolicyStep, "socket": n.policySocket(), "capabilities": object{"io.kubernetes.cri.pod-annotations": true}})
 	}
-	return object{"cniVersion": "1.0.0", "name": networkName, "plugins": plugins}
+	return object{"cniVersion": cniVersion, "name": networkName, "plugins": plugins}
 }
 
 func (n Network) leaseDir() string { return n.Paths.InRun("ipam") }

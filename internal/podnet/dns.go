@@ -12,7 +12,9 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
+	"muster/contract"
 	"muster/internal/payload"
+	"muster/internal/state"
 	"muster/internal/supervise"
 )
 
@@ -21,6 +23,9 @@ func (n Network) corefilePath() string { return n.Paths.InRun("dns", "Corefile")
 // loopReport is where CoreDNS lists the upstreams that send its queries back to it.
 func (n Network) loopReport() string { return n.Paths.InRun("dns", "loop") }
 
+// DNSSocket is where CoreDNS tells its figures.
+func DNSSocket(paths state.Paths) string { return paths.InRun("dns", "metrics.sock") }
+
 // DNSProcess is CoreDNS. Call Apply first, since it listens on the gateway. It
 // becomes ready with no server in reach too, and then answers for outside names.
 func (n Network) DNSProcess() supervise.Process {
@@ -28,6 +33,7 @@ func (n Network) DNSProcess() supervise.Process {
 		Name: "coredns",
 		Path: n.Programs.Path(payload.Node),
 		Args: []string{n.corefilePath(), n.DNSKubeconfig, n.customCache(), n.customReport()},
+		Env:  []string{contract.PulseVariable + "=" + DNSSocket(n.Paths)},
 		Prepare: func(context.Context) error {
 			_, _, err := n.Resolvers()
 			return err
@@ -79,9 +85,18 @@ func (n Network) awaitDNS(ctx context.Context) error {
 
 // corefile renders CoreDNS's configuration, to which it adds the entries of the ConfigMap.
 func (n Network) corefile(outside resolvConf) string {
-	var servers []netip.AddrPort
+	var servers, onLink []netip.AddrPort
 	for _, upstream := range outside.servers {
-		servers = append(servers, netip.AddrPortFrom(upstream, 53))
+		if upstream.Zone() == "" {
+			servers = append(servers, netip.AddrPortFrom(upstream, 53))
+		} else {
+			onLink = append(onLink, netip.AddrPortFrom(upstream, 53))
+		}
+	}
+	// The two kinds take different directives, and a router that has a link-local address mostly has another.
+	forwarder := "forward . " + join(servers, " ") + " {\n\t\tpolicy sequential\n\t\tmax_concurrent 1000\n\t}"
+	if len(servers) == 0 {
+		servers, forwarder = onLink, "onlink "+join(onLink, " ")
 	}
 	layout := forwardingCorefile
 	if len(servers) == 0 {
@@ -96,6 +111,7 @@ func (n Network) corefile(outside resolvConf) string {
 		"$DOMAIN", n.ClusterDomain,
 		"$KUBECONFIG", quote(n.DNSKubeconfig),
 		"$REPORT", quote(n.loopReport()),
+		"$FORWARDER", forwarder,
 		"$UPSTREAMS", join(servers, " "),
 	).Replace(layout)
 }
@@ -107,8 +123,9 @@ func quote(path string) string { return `"` + strings.ReplaceAll(path, `"`, `\"`
 // name" alive after a Service has been made.
 const forwardingCorefile = `.:$PORT {
 	bind $ADDRESSES
+	counted
 	errors {
-		consolidate 1m ".*" warning
+		consolidate 1m ".*" warning show_first
 	}
 	loadbalance
 	cache 30 {
@@ -124,16 +141,14 @@ const forwardingCorefile = `.:$PORT {
 	}
 	nodes $NODES $MARK $DOMAIN $SEARCH
 	loop $REPORT $UPSTREAMS
-	forward . $UPSTREAMS {
-		policy sequential
-		max_concurrent 1000
-	}
+	$FORWARDER
 }
 `
 
 // Outside names get "no such name": after any other answer, musl waits out its timeout.
 const isolatedCorefile = `.:$PORT {
 	bind $ADDRESSES
+	counted
 	errors
 	loadbalance
 	kubernetes $DOMAIN in-addr.arpa ip6.arpa {

@@ -1,192 +1,207 @@
 package podnet
 
 import (
-	"encoding/json"
-	"fmt"
+	"net"
 	"net/netip"
-	"os"
-	"os/exec"
-	"regexp"
+	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/vishvananda/netlink"
 
 	"muster/internal/finding"
 )
 
-// Openings are what a node needs of its host's firewall.
+// Openings are what a node needs of its host's firewall, and what it takes to try that out.
 type Openings struct {
-	// Ports are written as 6443/tcp.
-	Ports []string
-	// Pods is empty on a node that runs none.
-	Pods []netip.Prefix
-	// Networks are the host's own. A rule that trusts one is taken to open every port.
+	// Networks are the node's own addresses, each with the length of its network, and Peers some of the other nodes'.
 	Networks []netip.Prefix
+	Peers    []netip.Addr
+	// Door is a server's TCP port, and Overlay gives the UDP port for an address. Zero means none.
+	Door    uint16
+	Overlay func(netip.Addr) uint16
+	// Pods are the cluster's ranges, and Services the addresses at which they reach this node. Both are empty on a node that runs none.
+	Pods     []netip.Prefix
+	Services []netip.Addr
+	// OwnPods is this node's part of them, unless another CNI decides that.
+	OwnPods []netip.Prefix
 }
 
-// wall is another program's chain that drops what it has not accepted.
-type wall struct {
-	Family, Table, Name, Hook, Policy string
-	// rules is the text of its whole table.
-	rules string
-	// legacy is the iptables program that has it, if nftables does not.
-	legacy string
+// need is one thing that a firewall can stand in the way of: a port, or else a side of the pods' traffic.
+type need struct {
+	hook, family string
+	port         uint16
+	protocol     string
+	pods         netip.Prefix
+	// side is "s" for what pods send, and "d" for what is sent to them.
+	side string
 }
 
-// dockerMark is the comment on the rules that Muster adds to Docker's chain.
-const dockerMark = "muster pods"
+// mostSenders bounds the trials of one need. It is met if any of them passes, since a firewall may rightly admit only some.
+const mostSenders = 4
 
-// CheckFirewall lets pods through Docker's FORWARD chain, whose policy nobody chose, and
-// reports any other firewall that is in their way. That one is its owner's to change.
-func CheckFirewall(needed Openings) *finding.Finding {
-	var commands []string
-	var names []string
-	for _, w := range findWalls() {
-		lacking := w.lacks(needed)
-		if w.isDockers() && len(lacking.Pods) > 0 && runNFT(strings.Join(w.nftRules(lacking, "add", dockerMark), "\n")+"\n") == nil {
+// Firewall judges the host's by what becomes of packets, and tries again only when the rules or the needs have changed.
+type Firewall struct {
+	walls   []wall
+	trials  []trial
+	verdict *finding.Finding
+}
+
+// Check lets pods through Docker's FORWARD chain, whose policy nobody chose, and reports any
+// other firewall that is in their way. That one is its owner's to change.
+func (f *Firewall) Check(needed Openings) (*finding.Finding, error) {
+	walls := findWalls()
+	if len(walls) == 0 {
+		return nil, nil
+	}
+	trials := needed.trials(linkTo, podSenders(needed.Pods))
+	if reflect.DeepEqual(walls, f.walls) && slices.Equal(trials, f.trials) {
+		return f.verdict, nil
+	}
+	f.walls, f.trials, f.verdict = walls, trials, nil
+	var checkpoints []checkpoint
+	for _, w := range walls {
+		checkpoints = append(checkpoints, w.before(), w.after())
+	}
+	seen, err := runTrials(trials, checkpoints)
+	if err != nil {
+		return nil, err
+	}
+	var names, commands []string
+	lasting := true
+	for _, w := range walls {
+		lacking := w.lacks(trials, seen)
+		if len(lacking) == 0 || w.isDockers() && runNFT(strings.Join(w.nftRules(lacking, "add", dockerMark), "\n")+"\n") == nil {
 			continue
 		}
-		if fix := w.fix(lacking); len(fix) > 0 {
-			commands, names = append(commands, fix...), append(names, w.Family+" "+w.Table+" "+w.Name)
-		}
+		names, commands, lasting = append(names, w.Family+" "+w.Table+" "+w.Name), append(commands, w.fix(lacking)...), lasting && w.fixLasts()
 	}
-	if len(commands) == 0 {
-		return nil
+	if len(names) > 0 {
+		f.verdict = finding.New(finding.FirewallClosed, "the firewall refuses packets that this node needs").
+			With("chains", "%s", strings.Join(names, ", ")).WithFix("run %s%s", strings.Join(lastOfEach(commands), ", "), map[bool]string{false: ", and keep that across reboots"}[lasting])
 	}
-	slices.Sort(commands)
-	return finding.New(finding.FirewallClosed, "the firewall drops by default, and has no rule for what this node needs").
-		With("chains", "%s", strings.Join(names, ", ")).WithFix("run %s, and keep that across reboots", strings.Join(slices.Compact(commands), ", "))
+	return f.verdict, nil
 }
 
-func findWalls() (walls []wall) {
-	var listing struct{ Nftables []struct{ Chain wall } }
-	chains, _ := nft("", "--json", "list", "chains")
-	_ = json.Unmarshal(chains, &listing)
-	for _, item := range listing.Nftables {
-		// firewalld's policy is to accept, and its last rule rejects.
-		if w := item.Chain; (w.Hook == "input" || w.Hook == "forward") && (w.Policy == "drop" || w.Table == "firewalld") {
-			rules, _ := nft("", "list", "table", w.Family, w.Table)
-			w.rules = string(rules)
-			walls = append(walls, w)
+// lastOfEach drops repeats, and leaves a command that saves or reloads after all that it follows.
+func lastOfEach(commands []string) (distinct []string) {
+	for i, command := range commands {
+		if !slices.Contains(commands[i+1:], command) {
+			distinct = append(distinct, command)
 		}
 	}
-	for family, program := range map[string]string{"ip": "iptables-legacy", "ip6": "ip6tables-legacy"} {
-		// Asking the program would load its module.
-		if tables, _ := os.ReadFile("/proc/net/" + family + "_tables_names"); !strings.Contains(string(tables), "filter") {
-			continue
-		}
-		rules, _ := exec.Command(tool(program), "--wait", "5", "--list-rules").Output()
-		for _, chain := range []string{"INPUT", "FORWARD"} {
-			if strings.Contains(string(rules), "-P "+chain+" DROP") {
-				walls = append(walls, wall{Family: family, Table: "filter", Name: chain, Hook: strings.ToLower(chain), rules: string(rules), legacy: program})
-			}
-		}
-	}
-	return walls
+	return distinct
 }
 
-func (w wall) isDockers() bool {
-	return w.legacy == "" && w.Table == "filter" && w.Name == "FORWARD" && strings.Contains(w.rules, "chain DOCKER") && !strings.Contains(w.rules, "ufw")
-}
-
-func (w wall) mentions(text string) bool {
-	return regexp.MustCompile(`(^|[^\w.:])` + regexp.QuoteMeta(text) + `($|[^\w.:])`).MatchString(w.rules)
-}
-
-// lacks goes by what the rules name, since only the kernel could say what they do.
-func (w wall) lacks(needed Openings) (lacking Openings) {
-	sees := func(network netip.Prefix) bool { return w.Family == "inet" || w.Family == familyOf(network.Addr()).nft }
-	names := func(network netip.Prefix) bool { return w.mentions(network.Masked().String()) }
-	if !slices.ContainsFunc(slices.Concat(needed.Pods, needed.Networks), sees) {
-		return lacking
+// lacks returns the needs whose every trial that got as far as the wall has ended there.
+func (w wall) lacks(trials []trial, seen sightings) (lacking []need) {
+	arrived, passed := map[need]bool{}, map[need]bool{}
+	for number, t := range trials {
+		arrived[t.need], passed[t.need] = arrived[t.need] || seen[w.before()][number], passed[t.need] || seen[w.after()][number]
 	}
-	for _, pods := range needed.Pods {
-		if sees(pods) && !names(pods) && !w.mentions(Bridge) {
-			lacking.Pods = append(lacking.Pods, pods)
+	var untried []need
+	for _, t := range trials {
+		switch n := t.need; {
+		case !w.concerns(n) || passed[n] || slices.Contains(lacking, n) || slices.Contains(untried, n):
+		case arrived[n]:
+			lacking = append(lacking, n)
+		case n.port != 0:
+			untried = append(untried, n)
 		}
 	}
-	for _, port := range needed.Ports {
-		if number, _, _ := strings.Cut(port, "/"); w.Hook == "input" && !w.mentions(number) && !slices.ContainsFunc(needed.Networks, names) {
-			lacking.Ports = append(lacking.Ports, port)
-		}
+	// The overlay takes only members' packets, so a first server cannot try its port. Its owner need not come back for that.
+	if slices.ContainsFunc(lacking, func(n need) bool { return n.port != 0 }) {
+		lacking = append(lacking, untried...)
 	}
 	return lacking
 }
 
-func (w wall) sides() []string {
-	if w.Hook == "forward" {
-		return []string{"s", "d"}
-	}
-	return []string{"s"}
-}
-
-func (w wall) nftRules(lacking Openings, verb, comment string) (rules lines) {
-	start := fmt.Sprintf("%s rule %s %s %s", verb, w.Family, w.Table, w.Name)
-	if comment != "" {
-		comment = fmt.Sprintf(" comment %q", comment)
-	}
-	for _, port := range lacking.Ports {
-		number, protocol, _ := strings.Cut(port, "/")
-		rules.add("%s %s dport %s accept%s", start, protocol, number, comment)
-	}
-	for _, pods := range lacking.Pods {
-		for _, side := range w.sides() {
-			rules.add("%s %s %saddr %s accept%s", start, familyOf(pods.Addr()).nft, side, pods, comment)
-		}
-	}
-	return rules
-}
-
-// fix returns commands in the words of whichever program manages the chain.
-func (w wall) fix(lacking Openings) (commands []string) {
-	add := func(format string, args ...any) {
-		commands = append(commands, finding.Command(strings.Fields(fmt.Sprintf(format, args...))...))
-	}
-	ufw, firewalld := strings.Contains(w.rules, "ufw"), w.Table == "firewalld"
-	if !ufw && !firewalld && w.legacy == "" {
-		for _, rule := range w.nftRules(lacking, "insert", "") {
-			add("nft %s", rule)
-		}
-		return commands
-	}
-	for _, port := range lacking.Ports {
-		switch number, protocol, _ := strings.Cut(port, "/"); {
-		case ufw:
-			add("ufw allow %s", port)
-		case firewalld:
-			add("firewall-cmd --add-port=%s", port)
-		default:
-			add("%s -I INPUT -p %s --dport %s -j ACCEPT", w.legacy, protocol, number)
-		}
-	}
-	for _, pods := range lacking.Pods {
-		switch {
-		case ufw:
-			add("ufw allow from %s", pods)
-			add("ufw route allow from %s", pods)
-			add("ufw route allow to %s", pods)
-		case firewalld:
-			add("firewall-cmd --zone=trusted --add-source=%s", pods)
-		default:
-			for _, side := range w.sides() {
-				add("%s -I %s -%s %s -j ACCEPT", w.legacy, w.Name, side, pods)
+// trials leaves out a sender that linkTo has no interface for.
+func (o Openings) trials(linkTo func(netip.Addr) int, pods []netip.Addr) (trials []trial) {
+	for _, network := range o.Networks {
+		own, f := network.Addr(), familyOf(network.Addr())
+		add := func(n need, senders []netip.Addr, to netip.Addr, port uint16) {
+			n.family = f.nft
+			for _, from := range senders[:min(len(senders), mostSenders)] {
+				if link := linkTo(from); link != 0 && to.IsValid() {
+					trials = append(trials, trial{n, link, from, netip.AddrPortFrom(to, port), n.protocol == "udp"})
+				}
 			}
 		}
+		neighbour := neighbourIn(network)
+		outsiders := append([]netip.Addr{neighbour}, f.addresses(o.Peers)...)
+		if o.Door != 0 {
+			add(need{hook: "input", port: o.Door, protocol: "tcp"}, outsiders, own, o.Door)
+		}
+		cluster, hasPods := f.prefix(o.Pods)
+		if !hasPods {
+			continue
+		}
+		if port := o.Overlay(own); port != 0 {
+			add(need{hook: "input", port: port, protocol: "udp"}, outsiders, own, port)
+		}
+		local, remote := f.addresses(pods), []netip.Addr(nil)
+		if ownPods, known := f.prefix(o.OwnPods); known {
+			remote, local = slices.DeleteFunc(local, ownPods.Contains), []netip.Addr{lastHost(ownPods)}
+			add(need{hook: "forward", pods: cluster, side: "d"}, remote, local[0], webPort)
+		}
+		for _, service := range f.addresses(o.Services) {
+			add(need{hook: "input", pods: cluster, side: "s"}, local, service, DNSPort)
+		}
+		add(need{hook: "forward", pods: cluster, side: "s"}, local, neighbour, webPort)
 	}
-	return commands
+	return trials
 }
 
-var dockerRule = regexp.MustCompile(`comment "` + dockerMark + `" # handle (\d+)`)
+// webPort stands for whatever pods send to.
+const webPort = 8080
 
-func removeDockerRules() error {
-	var script lines
-	for _, f := range families {
-		listing, _ := nft("", "--handle", "list", "chain", f.nft, "filter", "FORWARD")
-		for _, match := range dockerRule.FindAllSubmatch(listing, -1) {
-			script.add("delete rule %s filter FORWARD handle %s", f.nft, match[1])
+// neighbourIn is another address of the network, or the next one if it has room for no other.
+func neighbourIn(network netip.Prefix) netip.Addr {
+	if last := lastHost(network); last != network.Addr() && network.Addr().BitLen()-network.Bits() > 2 {
+		return last
+	} else if last == network.Addr() {
+		return last.Prev()
+	}
+	return network.Addr().Next()
+}
+
+// lastHost is the address before a network's last.
+func lastHost(network netip.Prefix) netip.Addr {
+	if network.IsSingleIP() {
+		return network.Addr()
+	}
+	bytes := network.Addr().AsSlice()
+	for i, mask := range net.CIDRMask(network.Bits(), network.Addr().BitLen()) {
+		bytes[i] |= ^mask
+	}
+	last, _ := netip.AddrFromSlice(bytes)
+	return last.Prev()
+}
+
+// linkTo is the interface on which the address's packets would come in, or zero if none that is running.
+func linkTo(address netip.Addr) int {
+	routes, err := netlink.RouteGet(address.AsSlice())
+	if err != nil || len(routes) == 0 {
+		return 0
+	}
+	link, err := netlink.LinkByIndex(routes[0].LinkIndex)
+	if err != nil || link.Attrs().Flags&net.FlagLoopback != 0 || link.Attrs().Flags&net.FlagRunning == 0 && link.Attrs().Name != Bridge {
+		return 0
+	}
+	return routes[0].LinkIndex
+}
+
+// podSenders has an address for each route into the ranges, whichever CNI has made it.
+func podSenders(ranges []netip.Prefix) (senders []netip.Addr) {
+	routes, _ := uninterrupted(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
+	for _, route := range routes {
+		if route.Dst == nil || route.LinkIndex == 0 {
+			continue
+		}
+		if to := toPrefix(route.Dst); slices.ContainsFunc(ranges, func(pods netip.Prefix) bool { return pods.Bits() <= to.Bits() && pods.Contains(to.Addr()) }) {
+			senders = append(senders, lastHost(to))
 		}
 	}
-	if len(script) == 0 {
-		return nil
-	}
-	return runNFT(strings.Join(script, "\n") + "\n")
+	return senders
 }

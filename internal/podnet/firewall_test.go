@@ -4,28 +4,40 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+
+	"muster/internal/testkit"
 )
 
 func TestFirewallFixesAreInTheirManagersWords(t *testing.T) {
-	needed := Openings{
-		Ports: []string{"6443/tcp"}, Pods: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")}, Networks: []netip.Prefix{netip.MustParsePrefix("192.0.2.7/24")},
-	}
+	pods := netip.MustParsePrefix("10.42.0.0/16")
+	input := []need{{hook: "input", family: "ip", port: 6443, protocol: "tcp"}, {hook: "input", family: "ip", pods: pods, side: "s"}}
+	forward := []need{{hook: "forward", family: "ip", pods: pods, side: "s"}}
 	for name, c := range map[string]struct {
-		wall wall
-		want string
+		wall    wall
+		lacking []need
+		want    string
+		lasts   bool
 	}{
-		"plain nftables": {wall{Family: "inet", Table: "f", Name: "in", Hook: "input", rules: "tcp dport 16443 accept; ip saddr 110.42.0.0/16 accept"},
-			"nft insert rule inet f in tcp dport 6443 accept|nft insert rule inet f in ip saddr 10.42.0.0/16 accept"},
-		"ufw": {wall{Family: "ip", Hook: "input", rules: "chain ufw-user-input { tcp dport { 22, 6443 } accept }"},
-			"ufw allow from 10.42.0.0/16|ufw route allow from 10.42.0.0/16|ufw route allow to 10.42.0.0/16"},
-		"firewalld": {wall{Family: "inet", Table: "firewalld", Hook: "input"}, "firewall-cmd --add-port=6443/tcp|firewall-cmd --zone=trusted --add-source=10.42.0.0/16"},
-		"legacy iptables": {wall{Family: "ip", Name: "FORWARD", Hook: "forward", legacy: "iptables-legacy"},
-			"iptables-legacy -I FORWARD -s 10.42.0.0/16 -j ACCEPT|iptables-legacy -I FORWARD -d 10.42.0.0/16 -j ACCEPT"},
-		"a trusted LAN and bridge":    {wall{Family: "inet", Hook: "input", rules: `ip saddr 192.0.2.0/24 accept; iifname "muster0" accept`}, ""},
-		"a family that is not in use": {wall{Family: "ip6", Hook: "input"}, ""},
+		"plain nftables": {wall{Family: "inet", Table: "f", Name: "in"}, input,
+			"nft insert rule inet f in tcp dport 6443 accept|nft insert rule inet f in ip saddr 10.42.0.0/16 accept", false},
+		"ufw": {wall{iptables: "iptables", saver: "netfilter-persistent", rules: "chain ufw-user-input"}, append(input, forward...),
+			"ufw allow 6443/tcp|ufw allow from 10.42.0.0/16|ufw route allow from 10.42.0.0/16|ufw route allow to 10.42.0.0/16", true},
+		"firewalld": {wall{Table: "firewalld"}, append(input, forward...),
+			"firewall-cmd --permanent --add-port=6443/tcp|firewall-cmd --permanent --zone=trusted --add-source=10.42.0.0/16|firewall-cmd --reload", true},
+		"legacy iptables": {wall{Name: "FORWARD", iptables: "iptables-legacy"}, forward,
+			"iptables-legacy -I FORWARD -s 10.42.0.0/16 -j ACCEPT|iptables-legacy -I FORWARD -d 10.42.0.0/16 -j ACCEPT", false},
+		"a cloud image": {wall{Name: "INPUT", iptables: "iptables-nft", saver: "netfilter-persistent"}, input[:1],
+			"iptables-nft -I INPUT -p tcp --dport 6443 -j ACCEPT|netfilter-persistent save", true},
 	} {
-		if got := strings.ReplaceAll(strings.Join(c.wall.fix(c.wall.lacks(needed)), "|"), "`", ""); got != c.want {
-			t.Errorf("%s: got %q", name, got)
-		}
+		got := strings.ReplaceAll(strings.Join(lastOfEach(c.wall.fix(c.lacking)), "|"), "`", "")
+		testkit.Equal(t, []any{name, got, c.wall.fixLasts()}, []any{name, c.want, c.lasts})
+	}
+}
+
+func TestNeighbourIsNeverTheNodeItself(t *testing.T) {
+	for own, want := range map[string]string{
+		"192.0.2.7/24": "192.0.2.254", "192.0.2.254/24": "192.0.2.253", "192.0.2.7/32": "192.0.2.6", "192.0.2.1/30": "192.0.2.2", "fd00::7/112": "fd00::fffe",
+	} {
+		testkit.Equal(t, neighbourIn(netip.MustParsePrefix(own)).String(), want)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -23,6 +24,9 @@ func tool(name string) string {
 	}
 	return name
 }
+
+// toolPath is the PATH of a child that runs nft.
+func toolPath() string { return "PATH=" + filepath.Dir(tool("nft")) + ":/usr/sbin:/usr/bin:/sbin:/bin" }
 
 func runNFT(script string) error {
 	_, err := nft(script, "--file", "-")

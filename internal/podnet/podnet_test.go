@@ -150,7 +150,7 @@ func TestConflist(t *testing.T) {
 func TestProxyArgs(t *testing.T) {
 	n := sample(t, families...)
 	wantParts(t, strings.Join(n.proxyArgs(true), " "), []string{"--cluster-cidr=10.42.0.0/16,fd42::/56", "--nodeport-addresses=all"}, []string{"conntrack"})
-	n.ProxyArgs = []string{"nodeport-addresses=primary", "--masquerade-all"}
+	n.ProxyArgs = []string{"nodeport-addresses=primary", "masquerade-all=true"}
 	wantParts(t, strings.Join(n.proxyArgs(false), " "),
-		[]string{" --nodeport-addresses=primary", " --masquerade-all", "--conntrack-max-per-core=0"}, []string{"=all"})
+		[]string{"--nodeport-addresses=primary", " --masquerade-all=true", "--conntrack-max-per-core=0"}, []string{"=all"})
 }

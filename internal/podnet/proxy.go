@@ -3,30 +3,31 @@ package podnet
 import (
 	"context"
 	"errors"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"muster/contract"
 	"muster/internal/payload"
+	"muster/internal/state"
 	"muster/internal/supervise"
 )
 
 const proxyHealthAddress = "127.0.0.1:10256"
 
+// NetworkSocket is where the "network" child tells its health and its figures.
+func NetworkSocket(paths state.Paths) string { return paths.InRun("network.sock") }
+
 // ProxyProcess is kube-proxy, the overlay, NetworkPolicy and the load balancer. Call
 // Apply first. It has no readiness, because nothing should wait for what itself waits for a server.
 func (n Network) ProxyProcess() supervise.Process {
-	pulse := n.Paths.InRun("network.sock")
+	pulse := NetworkSocket(n.Paths)
 	return supervise.Process{
 		Name: "network",
 		Path: n.Programs.Path(payload.Node),
 		Args: n.proxyArgs(canResizeConntrack()),
-		Env:  []string{"PATH=" + filepath.Dir(tool("nft")) + ":/usr/sbin:/usr/bin:/sbin:/bin", contract.PulseVariable + "=" + pulse},
+		Env:  []string{toolPath(), contract.PulseVariable + "=" + pulse},
 		Works: func(ctx context.Context) error {
 			if err := supervise.PageIfServed(ctx, "unix", pulse, "/"); err != nil || !n.KubeProxy {
 				return err
@@ -55,18 +56,7 @@ func (n Network) proxyArgs(resizeConntrack bool) []string {
 	if !resizeConntrack {
 		flags["conntrack-max-per-core"] = "0"
 	}
-	var own []string
-	for _, arg := range n.ProxyArgs {
-		arg = strings.TrimLeft(arg, "-")
-		name, _, _ := strings.Cut(arg, "=")
-		delete(flags, name) // a list flag that is given twice would add up
-		own = append(own, "--"+arg)
-	}
-	var args []string
-	for _, name := range slices.Sorted(maps.Keys(flags)) {
-		args = append(args, "--"+name+"="+flags[name])
-	}
-	return append(args, own...)
+	return supervise.Flags(flags, n.ProxyArgs)
 }
 
 // canResizeConntrack is false in a container, where kube-proxy would exit on trying.

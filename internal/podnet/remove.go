@@ -60,13 +60,6 @@ func removeLink(link netlink.Link) error {
 	return nil
 }
 
-// presentTables returns those of the tables that the kernel has.
-func presentTables(tables ...string) ([]string, error) {
-	listing, err := nft("", "list", "tables")
-	listed := strings.Split(string(listing), "\n")
-	return slices.DeleteFunc(slices.Clone(tables), func(table string) bool { return !slices.Contains(listed, "table "+table) }), err
-}
-
 // removeTables reports whether Muster had set the host up.
 func removeTables(hasBridge bool, podCIDRs []netip.Prefix) (own bool, err error) {
 	if _, err := exec.LookPath(tool("nft")); err != nil {

@@ -21,6 +21,9 @@ const (
 // hostResolvConfs are tried in order. The second is systemd-resolved's list of its own upstreams.
 var hostResolvConfs = []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"}
 
+// resolvedStubs are systemd-resolved's. It fails a name that has no dot, where a search list needs "no such name" to go on.
+var resolvedStubs = []netip.Addr{netip.MustParseAddr("127.0.0.53"), netip.MustParseAddr("127.0.0.54")}
+
 // Resolvers chooses the name servers for names outside the cluster, tells CoreDNS,
 // and writes the resolv.conf for the kubelet, whose path it returns. Call it again
 // from time to time: both take up changes while they run, and the warning also
@@ -30,17 +33,16 @@ func (n Network) Resolvers() (kubeletResolvConf string, warning *finding.Finding
 	if n.ResolvConf != "" {
 		candidates = []string{n.ResolvConf}
 	}
-	var chosen resolvConf
+	var confs []resolvConf
 	for _, path := range candidates {
 		text, err := readSmallFile(path)
 		if err != nil && n.ResolvConf != "" {
 			return "", nil, finding.New(finding.ConfigInvalid, "the file that --resolv-conf names cannot be read").
 				With("error", "%v", err).WithFix("correct --resolv-conf, or drop it to use the host's name servers")
 		}
-		if chosen = n.outsideOnly(parseResolvConf(text)); len(chosen.servers) > 0 {
-			break
-		}
+		confs = append(confs, n.outsideOnly(parseResolvConf(text)))
 	}
+	chosen := choose(confs)
 
 	kubeletResolvConf = n.Paths.InRun("dns", "resolv.conf")
 	if err := state.WriteFile(kubeletResolvConf, []byte(n.forPods(chosen).String())); err != nil {
@@ -58,6 +60,18 @@ func (n Network) Resolvers() (kubeletResolvConf string, warning *finding.Finding
 			WithFix("have that server forward only %s to the cluster, or name a file with other servers by --resolv-conf", n.ClusterDomain)
 	}
 	return kubeletResolvConf, warning, nil
+}
+
+// choose takes the first that names a server other than systemd-resolved's stub, or else the first that names any.
+func choose(confs []resolvConf) resolvConf {
+	for _, stubs := range [][]netip.Addr{resolvedStubs, nil} {
+		for _, conf := range confs {
+			if slices.ContainsFunc(conf.servers, func(server netip.Addr) bool { return !slices.Contains(stubs, server) }) {
+				return conf
+			}
+		}
+	}
+	return resolvConf{}
 }
 
 func readSmallFile(path string) (string, error) {

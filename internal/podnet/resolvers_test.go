@@ -12,14 +12,14 @@ import (
 func TestResolvers(t *testing.T) {
 	const clusterDNS = "nameserver 10.43.0.10\n"
 	for name, c := range map[string]struct{ host, forward, pods string }{
-		"plain":              {"nameserver 192.0.2.53 # office\nsearch a.test b.test\n", "192.0.2.53:53", "nameserver 192.0.2.53\nsearch a.test b.test\n"},
-		"loopback stub":      {"nameserver 127.0.0.53\noptions edns0", "127.0.0.53:53", clusterDNS + "options edns0\n"},
-		"stub and real":      {"nameserver ::1\r\nnameserver 192.0.2.53\r\n", "[::1]:53 192.0.2.53:53", "nameserver 192.0.2.53\n"},
-		"unspecified":        {"nameserver 0.0.0.0", "127.0.0.1:53", clusterDNS},
-		"link-local":         {"nameserver fe80::1%eth0", "[fe80::1%eth0]:53", clusterDNS},
-		"the other family":   {"nameserver 2001:db8::53", "[2001:db8::53]:53", clusterDNS},
-		"cluster DNS itself": {clusterDNS + "search lan", "", clusterDNS},
-		"none":               {"; empty\nnameserver nonsense\n", "", clusterDNS},
+		"plain":               {"nameserver 192.0.2.53 # office\nsearch a.test b.test\n", "192.0.2.53:53", "nameserver 192.0.2.53\nsearch a.test b.test\n"},
+		"loopback stub":       {"nameserver 127.0.0.53\noptions edns0", "127.0.0.53:53", clusterDNS + "options edns0\n"},
+		"stub and real":       {"nameserver ::1\r\nnameserver 192.0.2.53\r\n", "[::1]:53 192.0.2.53:53", "nameserver 192.0.2.53\n"},
+		"unspecified":         {"nameserver 0.0.0.0", "127.0.0.1:53", clusterDNS},
+		"link-local and real": {"nameserver fe80::1%eth0\nnameserver 192.0.2.53", "192.0.2.53:53", "nameserver 192.0.2.53\n"},
+		"the other family":    {"nameserver 2001:db8::53", "[2001:db8::53]:53", clusterDNS},
+		"cluster DNS itself":  {clusterDNS + "search lan", "", clusterDNS},
+		"none":                {"; empty\nnameserver nonsense\n", "", clusterDNS},
 		"too many": {
 			"nameserver 192.0.2.1\nnameserver 192.0.2.1\nnameserver 192.0.2.2\nnameserver 192.0.2.3\nnameserver 192.0.2.4\n",
 			"192.0.2.1:53 192.0.2.2:53 192.0.2.3:53", "nameserver 192.0.2.1\nnameserver 192.0.2.2\nnameserver 192.0.2.3\n",
@@ -73,4 +73,13 @@ func FuzzParseResolvConf(f *testing.F) {
 			t.Errorf("%q would break the Corefile", servers)
 		}
 	})
+}
+
+func TestSystemdResolvedsOwnServersComeBeforeItsStub(t *testing.T) {
+	const stub, upstream = "nameserver 127.0.0.53\n", "nameserver 192.0.2.53\n"
+	for files, want := range map[[2]string]string{{stub, upstream}: upstream, {stub, ""}: stub, {"", upstream}: upstream, {"nameserver ::1\n", upstream}: "nameserver ::1\n"} {
+		if got := choose([]resolvConf{parseResolvConf(files[0]), parseResolvConf(files[1])}).String(); got != want {
+			t.Errorf("%q gives %q", files, got)
+		}
+	}
 }

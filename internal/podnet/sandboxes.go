@@ -1,7 +1,6 @@
 package podnet
 
 import (
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -22,9 +21,8 @@ const (
 func removeSandboxes() error {
 	notes, err := filepath.Glob(filepath.Join(resultsDir, networkName+"-*"))
 	for _, path := range notes {
-		var note struct{ NetworkName, NetNS string }
-		data, _ := os.ReadFile(path)
-		if json.Unmarshal(data, &note) != nil || note.NetworkName != networkName {
+		note, own := readAttachment(path)
+		if !own {
 			continue
 		}
 		// A pod with its own user namespace has a path under /proc, which went with its process.

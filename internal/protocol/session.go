@@ -14,8 +14,9 @@ import (
 
 // What a member asks of a server. None of it names its sender: the session has settled that.
 const (
-	Sign   Request[kube.Requests, kube.Certificates] = "sign"
-	Report Request[ReportRequest, ReportReply]       = "report"
+	Sign     Request[kube.Requests, kube.Certificates] = "sign"
+	Report   Request[ReportRequest, ReportReply]       = "report"
+	Describe Request[kube.Description, kube.Described] = "describe"
 	// Online asks who is attached: to any server or, over the mesh, to the receiver.
 	Online Request[wire.None, MemberList] = "online"
 )

@@ -116,10 +116,12 @@ func (p Peer) Endpoints() []address.Endpoint {
 // Member is one key's record. Once in a State it is never changed, only replaced.
 type Member struct {
 	Peer
-	Phase    Phase             `json:"phase"`
-	Labels   map[string]string `json:"labels,omitempty"`
-	Taints   []string          `json:"taints,omitempty"`
-	Hardware string            `json:"hardware,omitempty"`
+	Phase  Phase             `json:"phase"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Taints []string          `json:"taints,omitempty"`
+	// Described is set once Labels and Taints are those of the node's settings, and no longer only those of its join.
+	Described bool   `json:"described,omitempty"`
+	Hardware  string `json:"hardware,omitempty"`
 	// Joined is when the member was reserved, and then when it was confirmed.
 	Joined time.Time `json:"joined"`
 	// Token is the ID of the generated token that admitted the member.

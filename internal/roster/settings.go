@@ -38,6 +38,7 @@ type Settings struct {
 	Disabled         []string `json:"disabled,omitempty"`
 	Enabled          []string `json:"enabled,omitempty"`
 	LocalStoragePath string   `json:"localStoragePath,omitempty"`
+	Guards
 }
 
 type family struct {

@@ -9,15 +9,17 @@ import (
 
 // The add-ons that can be switched. Any other name is a manifest's.
 const (
-	CoreDNS        = "coredns"
-	ServiceLB      = "servicelb"
-	LocalStorage   = "local-storage"
-	MetricsServer  = "metrics-server"
-	NetworkPolicy  = "network-policy"
-	HelmController = "helm-controller"
-	KubeProxy      = "kube-proxy"
-	Traefik        = "traefik"
-	Kubeadm        = "kubeadm"
+	CoreDNS          = "coredns"
+	ServiceLB        = "servicelb"
+	LocalStorage     = "local-storage"
+	MetricsServer    = "metrics-server"
+	NetworkPolicy    = "network-policy"
+	HelmController   = "helm-controller"
+	KubeProxy        = "kube-proxy"
+	Traefik          = "traefik"
+	Kubeadm          = "kubeadm"
+	Runtimes         = "runtimes"
+	ComponentMetrics = "component-metrics"
 )
 
 // The backends of the pod network.
@@ -47,7 +49,7 @@ func (s Settings) LeafLifetime() time.Duration { return cmp.Or(s.CertLifetime, 3
 func (s Settings) RunsLike(other Settings) bool {
 	differs := func(addon string) bool { return s.Runs(addon) != other.Runs(addon) }
 	return s.OverlayIsExternal() == other.OverlayIsExternal() &&
-		!slices.ContainsFunc([]string{CoreDNS, ServiceLB, MetricsServer, NetworkPolicy, KubeProxy}, differs)
+		!slices.ContainsFunc([]string{CoreDNS, ServiceLB, MetricsServer, NetworkPolicy, KubeProxy, ComponentMetrics}, differs)
 }
 
 // Adjusted takes over, from what a server's user gave, the settings that may change.
@@ -61,6 +63,7 @@ func (s Settings) Adjusted(given Settings) Settings {
 	if given.RoutedNetworks != nil {
 		s.RoutedNetworks = given.RoutedNetworks
 	}
+	s.Guards = s.adjusted(given.Guards)
 	s.TLSSANs = union(s.TLSSANs, given.TLSSANs, nil)
 	s.Disabled, s.Enabled = union(s.Disabled, given.Disabled, given.Enabled), union(s.Enabled, given.Enabled, given.Disabled)
 	return s

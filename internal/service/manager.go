@@ -75,13 +75,13 @@ OOMPolicy=continue
 WantedBy=multi-user.target
 `
 
-// Units stop in the reverse of their order, so this one acts once the node has stopped, and while
+// Units stop in the reverse of their order, so this one acts while the node still runs, and while
 // the network and remote file systems are still up.
 const podsUnitText = `[Unit]
 Description=Stops Muster's pods when the machine shuts down
 DefaultDependencies=no
-After=network-online.target local-fs.target remote-fs.target dbus.service basic.target %[3]s
-Before=` + nodeUnit + ` shutdown.target
+After=network-online.target local-fs.target remote-fs.target dbus.service basic.target ` + nodeUnit + ` %[3]s
+Before=shutdown.target
 Conflicts=shutdown.target
 
 [Service]
@@ -108,7 +108,7 @@ func (systemd) files(binary string, role roster.Role, folders []string) map[stri
 	mounts := mountUnits(folders)
 	return map[string]string{
 		unitFolder + nodeUnit: fmt.Sprintf(nodeUnitText, binary, role, mounts),
-		unitFolder + podsUnit: fmt.Sprintf(podsUnitText, binary, (containers.LongestGrace + time.Minute).Seconds(), mounts),
+		unitFolder + podsUnit: fmt.Sprintf(podsUnitText, binary, (containers.LongestShutdown + time.Minute).Seconds(), mounts),
 	}
 }
 

@@ -21,3 +21,21 @@ func Flags(defaults map[string]string, own []string) []string {
 	}
 	return args
 }
+
+// Value returns that of the last of the name=value pairs with the name.
+func Value(pairs []string, name string) (value string, given bool) {
+	for _, pair := range pairs {
+		if rest, has := strings.CutPrefix(pair, name+"="); has {
+			value, given = rest, true
+		}
+	}
+	return value, given
+}
+
+// Without returns the pairs that have none of the names.
+func Without(pairs []string, names ...string) []string {
+	return slices.DeleteFunc(slices.Clone(pairs), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return slices.Contains(names, name)
+	})
+}

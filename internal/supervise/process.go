@@ -20,7 +20,7 @@ type Process struct {
 	Dir string
 	// Files become descriptors 3, 4 and so on.
 	Files []*os.File
-	// Prepare, if set, runs before every start. An error counts as a failed start.
+	// Prepare, if set, runs before every start, on the thread that the child inherits from. An error counts as a failed start.
 	Prepare func(context.Context) error
 	// LateArgs, if set, is called after Prepare, for arguments that only it could find out.
 	LateArgs func() []string

@@ -42,9 +42,8 @@ func (c *Child) keepRunning(ctx context.Context) {
 	defer close(c.stopped)
 	defer c.report(nil)
 	// The kernel sends the parent-death signal when the forking thread ends, so
-	// that thread must live as long as the child.
+	// that thread must live as long as the child. It then ends, since Prepare may have changed it.
 	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	output := newOutput(c.group, c.process.Name)
 	defer output.Close()
 

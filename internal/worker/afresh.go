@@ -48,11 +48,13 @@ func (w *Worker) endPods() error {
 	if err := host.KillPods(paths.Programs()); err != nil {
 		return err
 	}
-	if err := cmp.Or(host.Unmount(paths.InRun("containerd"), state.KubeletDir), podnet.Remove(), podnet.ForgetLeases(paths)); err != nil {
+	if err := cmp.Or(host.Unmount(paths.InRun("containerd"), paths.PodRoots(), state.KubeletDir), podnet.Remove(), podnet.ForgetLeases(paths)); err != nil {
 		return err
 	}
-	if _, err := host.RemoveTree(paths.InRun("containerd")); err != nil {
-		return err
+	for _, dir := range []string{paths.InRun("containerd"), paths.PodRoots()} {
+		if _, err := host.RemoveTree(dir); err != nil {
+			return err
+		}
 	}
 	return os.RemoveAll(paths.InRun("containerd.toml"))
 }

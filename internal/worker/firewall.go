@@ -2,11 +2,13 @@ package worker
 
 import (
 	"context"
-	"fmt"
+	"net/netip"
 	"slices"
 
 	"muster/internal/finding"
 	"muster/internal/host"
+	"muster/internal/join"
+	"muster/internal/latest"
 	"muster/internal/loop"
 	"muster/internal/plan"
 	"muster/internal/podnet"
@@ -17,35 +19,46 @@ import (
 type Firewall struct {
 	Env        *loop.Env
 	Node       *plan.Node
+	View       latest.View[join.View]
+	Ready      latest.Signal
 	Interfaces func() []host.Interface
-	// Check is podnet.CheckFirewall.
-	Check func(podnet.Openings) *finding.Finding
+	// Check is that of a podnet.Firewall.
+	Check func(podnet.Openings) (*finding.Finding, error)
 }
 
 // Run returns when ctx ends.
 func (f *Firewall) Run(ctx context.Context) {
-	f.Env.Keep(ctx, loop.New("firewall", networkInterval, f.check))
+	// The pods' side can be tried only once their network is there.
+	f.Env.Keep(ctx, loop.New("firewall", networkInterval, f.check, f.Ready))
 }
 
 func (f *Firewall) check(context.Context) error {
-	var needed podnet.Openings
+	self, backend := f.Node.Self, f.Node.Backend()
+	needed := podnet.Openings{Overlay: func(own netip.Addr) uint16 { return uint16(backend.Port(own)) }}
 	for _, network := range host.Networks(f.Interfaces()) {
-		if slices.ContainsFunc(f.Node.Self.Addresses, network.Contains) {
-			needed.Networks = append(needed.Networks, network)
+		if i := slices.IndexFunc(self.Addresses, network.Contains); i >= 0 {
+			needed.Networks = append(needed.Networks, netip.PrefixFrom(self.Addresses[i], network.Bits()))
 		}
 	}
-	if f.Node.Self.Role == roster.Server {
-		needed.Ports = append(needed.Ports, fmt.Sprint(f.Node.Self.Port, "/tcp"))
-	}
-	if !f.Node.Self.NoPods && f.Node.Backend() != podnet.OtherCNI {
-		needed.Pods = f.Node.Settings.ClusterCIDRs
-		for _, addr := range f.Node.Self.Addresses {
-			if port := f.Node.Backend().Port(addr); port != 0 {
-				needed.Ports = append(needed.Ports, fmt.Sprint(port, "/udp"))
-			}
+	for _, peer := range f.View.Get().Peers {
+		if peer.ID != self.ID {
+			needed.Peers = append(needed.Peers, podnet.PeerOf(peer, f.Node.Settings).Addresses...)
 		}
 	}
-	needed.Ports = slices.Compact(needed.Ports)
-	f.Env.Board.Set("firewall's rules", f.Check(needed).OrNil())
+	if self.Role == roster.Server {
+		needed.Door = self.Port
+	}
+	if !self.NoPods {
+		needed.Pods, needed.Services = f.Node.Settings.ClusterCIDRs, backend.HostAddresses(podnet.PeerOf(self, f.Node.Settings))
+	}
+	if !self.NoPods && backend != podnet.OtherCNI {
+		needed.OwnPods = self.PodCIDRs
+	}
+	closed, err := f.Check(needed)
+	if err != nil {
+		// Nothing is known to be wrong, and trying again would not help.
+		f.Env.Log.Info("this machine's firewall cannot be tried out: " + err.Error())
+	}
+	f.Env.Board.Set("firewall's rules", closed.OrNil())
 	return nil
 }

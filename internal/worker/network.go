@@ -45,7 +45,7 @@ func (n machineNetwork) CheckRoutes() error {
 
 // startNetwork keeps the pod network in repair until ctx ends. It returns the
 // kubelet's resolv.conf once the network is set up, and fails only if ctx ends first.
-func (w *Worker) startNetwork(ctx context.Context, network podNetwork) (string, error) {
+func (w *Worker) startNetwork(ctx context.Context, network podNetwork, rulesLost latest.Signal) (string, error) {
 	var networked latest.Value[bool]
 	var resolvConf latest.Value[string]
 	w.keep(ctx, "pod network", networkInterval, func(context.Context) error {
@@ -55,7 +55,7 @@ func (w *Worker) startNetwork(ctx context.Context, network podNetwork) (string, 
 			networked.Set(true)
 		}
 		return err
-	}, w.View)
+	}, w.View, rulesLost)
 	if w.Node.Backend() == podnet.OtherCNI {
 		w.keep(ctx, "CNI", dnsReportInterval, func(context.Context) error { return podnet.AwaitedCNI() })
 	} else {

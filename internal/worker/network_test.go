@@ -52,7 +52,7 @@ func TestPodsWaitForTheNetworkWhichThenFollowsTheMembers(t *testing.T) {
 		var resolvConf latest.Value[string]
 		testkit.Go(t, func(ctx context.Context) {
 			defer w.tasks.Wait()
-			resolvConf.Set(testkit.Must(w.startNetwork(ctx, network)))
+			resolvConf.Set(testkit.Must(w.startNetwork(ctx, network, &latest.Value[bool]{})))
 		})
 		looptest.Pass(time.Hour)
 		testkit.Equal(t, resolvConf.Get(), "")
@@ -80,9 +80,9 @@ func TestPodsWaitForTheNetworkWhichThenFollowsTheMembers(t *testing.T) {
 }
 
 func TestFirewallIsAskedForWhatThisNodeNeedsUntilItOpens(t *testing.T) {
-	for noPods, ports := range map[bool][]string{false: {"6443/tcp", "8472/udp"}, true: {"6443/tcp"}} {
+	for _, noPods := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
-			m := plantest.First(t, "a")
+			m := plantest.First(t, "a b")
 			env, _ := looptest.Env(t)
 			m.Node.Self.NoPods = noPods
 			own := netip.PrefixFrom(m.Node.Self.Addresses[0], 24)
@@ -90,18 +90,18 @@ func TestFirewallIsAskedForWhatThisNodeNeedsUntilItOpens(t *testing.T) {
 			var verdict latest.Value[*finding.Finding]
 			verdict.Set(finding.New(finding.FirewallClosed, "closed"))
 			testkit.Go(t, (&Firewall{
-				Env: env, Node: m.Node,
+				Env: env, Node: m.Node, View: &m.Keeper.View, Ready: &latest.Value[bool]{},
 				Interfaces: func() []host.Interface {
 					return []host.Interface{{Name: "eth0", Prefixes: []netip.Prefix{own}}, {Name: "eth1", Prefixes: rostertest.Prefixes("172.30.0.1/24")}}
 				},
-				Check: func(needed podnet.Openings) *finding.Finding {
+				Check: func(needed podnet.Openings) (*finding.Finding, error) {
 					asked.Set(needed)
-					return verdict.Get()
+					return verdict.Get(), nil
 				},
 			}).Run)
 			looptest.Pass(0)
-			testkit.Equal(t, asked.Get().Ports, ports)
-			testkit.Equal(t, asked.Get().Networks, []netip.Prefix{own.Masked()})
+			testkit.Equal(t, []int{int(asked.Get().Door), int(asked.Get().Overlay(own.Addr())), len(asked.Get().Peers)}, []int{6443, 8472, 1})
+			testkit.Equal(t, asked.Get().Networks, []netip.Prefix{own})
 			testkit.Equal(t, asked.Get().Pods == nil, noPods)
 			testkit.Equal(t, looptest.Codes(env), []finding.Code{finding.FirewallClosed})
 			verdict.Set(nil)

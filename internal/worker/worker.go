@@ -36,6 +36,9 @@ type Worker struct {
 	Roster latest.View[*roster.State]
 
 	tasks sync.WaitGroup
+	// inputs are those of containerd's configuration.
+	inputs   latest.Value[string]
+	shutDown latest.Value[bool]
 	// credentialed are the children that hold credentials. They are the last that pods need.
 	credentialed latest.Value[[]*supervise.Child]
 }
@@ -66,10 +69,11 @@ func (w *Worker) runPods(ctx context.Context) error {
 	if w.clearRuntime(ctx, runtime) != nil {
 		return nil
 	}
-	resolvConf, err := w.startNetwork(ctx, machineNetwork{network})
+	resolvConf, err := w.startNetwork(ctx, machineNetwork{network}, w.keepTables(ctx, network))
 	if err != nil || w.startRuntime(ctx, runtime) != nil {
 		return nil
 	}
+	w.tasks.Go(func() { w.awaitShutDown(ctx, runtime) })
 	w.Env.Board.Set("old programs", payload.Prune(w.Node.Paths.Programs()))
 	kubelet := kube.Kubelet{
 		Program: cmp.Or(w.Node.Local.KubeletPath, programs.Path(payload.Node)), Cache: w.Cache, Self: w.Node.Self, Settings: w.Node.Settings,

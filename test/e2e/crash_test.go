@@ -73,9 +73,9 @@ func podsOutliveTheSupervisor(t *testing.T, c *harness.Cluster, end func(*harnes
 			c.Must(err)
 			children = append(children, process.Alive)
 		}
+		pod := webPods(c)[node]
 		end(host)
 		wantUndisturbed()
-		pod := webPods(c)[node]
 		host.Restart()
 		host.WantReady()
 		c.Must(c.Exec(pod.Name(), "true").Err())

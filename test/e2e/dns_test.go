@@ -62,20 +62,7 @@ func setCustomDNS(c *harness.Cluster, entries map[string]string) {
 func customDNSApplies(t *testing.T, c *harness.Cluster, node *harness.Host, pod harness.Pod) {
 	// The node's own resolv.conf does not name this server, so only the forwarder leads to it.
 	office := c.Guest()
-	socket, err := office.Lab.ListenPacket("udp", office.At(53))
-	c.Must(err)
-	t.Cleanup(func() { _ = socket.Close() })
-	go func() {
-		for packet := make([]byte, 4096); ; {
-			n, client, err := socket.ReadFrom(packet)
-			if err != nil {
-				return
-			}
-			if reply, err := answerQuery(packet[:n]); err == nil {
-				_, _ = socket.WriteTo(reply, client)
-			}
-		}
-	}()
+	serveNames(t, c, office, office.At(53), answerQuery)
 	entries := map[string]string{
 		"office.server":  "example.test:53 {\r\n  errors\r\n  cache 30\r\n  forward . " + office.At(53) + "\r\n}\r\n",
 		"local.server":   "local {\n  template IN A {\n    answer \"{{ .Name }} 5 IN A 192.0.2.241\"\n  }\n}",

@@ -147,6 +147,8 @@ func TestInstall(t *testing.T) {
 		c.Must(c.Call(http.MethodDelete, "/api/v1/namespaces/default/pods/mindful?gracePeriodSeconds=0", nil, nil))
 	})
 
+	c.Run("stop --pods runs hooks before what they need stops", hooksRunBeforeWhatTheyNeedStops)
+
 	c.Run("uninstall leaves first, and removes only what is Muster's", func(t *testing.T, c *harness.Cluster) {
 		a1.Output("muster", "uninstall", "--yes")
 		a1.Installed("")

@@ -107,20 +107,27 @@ var outsideAddress = netip.MustParseAddr("192.0.2.250")
 // useLoopbackResolver makes the host like one with systemd-resolved: its only
 // name server is on an address that means something else in a pod.
 func useLoopbackResolver(t *testing.T, c *harness.Cluster, host *harness.Host) {
-	socket, err := host.Lab.ListenPacket("udp", "127.0.0.53:53")
+	serveNames(t, c, host, "127.0.0.53:53", answerQuery)
+	host.WriteFile("/etc/resolv.conf", "nameserver 127.0.0.53\n", 0o644)
+}
+
+// serveNames answers DNS over UDP until the test ends.
+func serveNames(t *testing.T, c *harness.Cluster, on *harness.Host, address string, answer func([]byte) ([]byte, error)) {
+	socket, err := on.Lab.ListenPacket("udp", address)
 	c.Must(err)
 	t.Cleanup(func() { _ = socket.Close() })
-	host.WriteFile("/etc/resolv.conf", "nameserver 127.0.0.53\n", 0o644)
 	go func() {
-		packet := make([]byte, 4096)
 		for {
+			packet := make([]byte, 4096)
 			n, client, err := socket.ReadFrom(packet)
 			if err != nil {
 				return
 			}
-			if reply, err := answerQuery(packet[:n]); err == nil {
-				_, _ = socket.WriteTo(reply, client)
-			}
+			go func(client net.Addr) {
+				if reply, err := answer(packet[:n]); err == nil {
+					_, _ = socket.WriteTo(reply, client)
+				}
+			}(client)
 		}
 	}()
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"muster/internal/logbook"
 )
 
 const tailLines = 25
@@ -24,6 +26,9 @@ func (c *Cluster) keepLogsIfFailed(t *testing.T) {
 	}
 	for _, h := range c.hosts {
 		log, err := os.ReadFile(h.supervisor().LogPath())
+		if errors.Is(err, fs.ErrNotExist) {
+			log, err = h.Lab.ReadFile(logbook.DetachedLog)
+		}
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}

@@ -32,6 +32,7 @@ var fixStories = map[string][]string{
 	"TestInstall":                                 {"keep that across reboots"},
 	"TestInstallChangesARole":                     {"to finish the change of role"},
 	"TestKeys":                                    {"hand out a new one"},
+	"TestLabelsAndTaintsFollowTheConfig":          {"to consent to them"},
 	"TestManifestsAndCharts":                      {"back, or annotate"},
 	"TestPracticeNeverRollsProductionBack":        {"to make the older servers follow it"},
 	"TestRefusedTokens":                           {"and use the token that it prints"},

@@ -7,8 +7,10 @@ import (
 	"net/http"
 	"os"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	"k8s.io/component-base/cli"
+	"k8s.io/component-base/metrics/legacyregistry"
 	proxy "k8s.io/kubernetes/cmd/kube-proxy/app"
 
 	"muster/contract"
@@ -25,7 +27,7 @@ func runNetwork() error {
 	plan := command.Flags().String("overlay-plan", "", "File that describes the VXLAN overlay. Without it no overlay is set up.")
 	partsFile := command.Flags().String("parts", "", "File that says which of kube-proxy, NetworkPolicy and the load balancer run.")
 	command.PreRunE = func(*cobra.Command, []string) error {
-		if err := pulse.Serve(func(*http.Request) error { return nil }); err != nil {
+		if err := pulse.Serve(func(*http.Request) error { return nil }, map[string]prometheus.Gatherer{contract.MetricsPath: legacyregistry.DefaultGatherer}); err != nil {
 			return err
 		}
 		if *plan != "" {

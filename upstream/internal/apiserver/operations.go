@@ -11,7 +11,7 @@ import (
 	"muster/contract"
 )
 
-// withOperations passes Muster's own URLs to the supervisor. By then the stock
+// withOperations passes Muster's own URLs, and requests for a node's metrics, to the supervisor. By then the stock
 // filters have authenticated, authorized and audited the request.
 func withOperations(next http.Handler, socket string) http.Handler {
 	supervisor := &httputil.ReverseProxy{
@@ -25,7 +25,7 @@ func withOperations(next http.Handler, socket string) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Only the very path that was authorized names an operation.
-		if dir, _ := path.Split(r.URL.Path); dir == contract.OperationsPath {
+		if dir, _ := path.Split(r.URL.Path); dir == contract.OperationsPath || r.URL.Path == contract.MetricsPath && r.URL.Query().Has("node") {
 			supervisor.ServeHTTP(w, r)
 		} else {
 			next.ServeHTTP(w, r)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/compatibility"
+	componentconfig "k8s.io/component-base/config"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
@@ -39,7 +41,7 @@ const (
 	renewDeadline = 8 * time.Second
 	retryPeriod   = 1500 * time.Millisecond
 	// A write that etcd forwarded to a dead leader is never answered, and must not use up the deadline.
-	leaseRequestTimeout = 2 * time.Second
+	attemptsPerDeadline = 4
 	apiRetry            = 250 * time.Millisecond
 )
 
@@ -89,7 +91,7 @@ func Run(args []string) error {
 		// Each API server asks the one on its own machine, so a standby runs it too.
 		go func() { fail(fmt.Errorf("metrics-server: %w", metricsOpts.Run(ctx))) }()
 	}
-	err = whileLeading(ctx, identity, managerOpts.Generic.ClientConnection.Kubeconfig,
+	err = whileLeading(ctx, identity, managerOpts.Generic.ClientConnection.Kubeconfig, timing(slices.Concat(managerArgs, schedulerArgs), managerOpts.Generic.LeaderElection, *schedulerOpts.LeaderElection),
 		func(ctx context.Context) error {
 			config, err := managerOpts.Config(ctx, manager.KnownControllers(), manager.ControllersDisabledByDefault(), manager.ControllerAliases())
 			if err != nil {
@@ -108,6 +110,16 @@ func Run(args []string) error {
 		return nil
 	}
 	return errors.Join(context.Cause(ctx), err)
+}
+
+// timing is Muster's, unless the user has set any of the election's. It is then the more patient of the two components'.
+func timing(args []string, manager, scheduler componentconfig.LeaderElectionConfiguration) componentconfig.LeaderElectionConfiguration {
+	if !slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--leader-elect-") }) {
+		manager.LeaseDuration.Duration, manager.RenewDeadline.Duration, manager.RetryPeriod.Duration = leaseDuration, renewDeadline, retryPeriod
+	} else if scheduler.LeaseDuration.Duration > manager.LeaseDuration.Duration {
+		return scheduler
+	}
+	return manager
 }
 
 func cut(args []string) (before, after []string) {
@@ -133,20 +145,20 @@ func parse(name string, sets cliflag.NamedFlagSets, args []string) error {
 // identity on every start, so a restarted leader waits out its own lease; the
 // member's ID lets it carry on at once. A standby server also fills no caches.
 // The caller must exit as soon as this returns, since the work is not awaited.
-func whileLeading(ctx context.Context, identity, kubeconfig string, work ...func(context.Context) error) error {
+func whileLeading(ctx context.Context, identity, kubeconfig string, election componentconfig.LeaderElectionConfiguration, work ...func(context.Context) error) error {
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {
 		return err
 	}
 	// This fails if the process holds the lease, and has neither renewed it nor given it up.
-	stuck := leaderelection.NewLeaderHealthzAdaptor(leaseDuration)
-	if err := pulse.Serve(stuck.Check); err != nil {
+	stuck := leaderelection.NewLeaderHealthzAdaptor(election.LeaseDuration.Duration)
+	if err := pulse.Serve(stuck.Check, figures); err != nil {
 		return err
 	}
 	if err := awaitAPI(ctx, config); err != nil {
 		return err
 	}
-	config.Timeout = leaseRequestTimeout
+	config.Timeout = election.RenewDeadline.Duration / attemptsPerDeadline
 	client, err := coordination.NewForConfig(config)
 	if err != nil {
 		return err
@@ -158,7 +170,7 @@ func whileLeading(ctx context.Context, identity, kubeconfig string, work ...func
 			Client:     client,
 			LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 		},
-		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, WatchDog: stuck,
+		LeaseDuration: election.LeaseDuration.Duration, RenewDeadline: election.RenewDeadline.Duration, RetryPeriod: election.RetryPeriod.Duration, WatchDog: stuck,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) {
 				for _, run := range work {

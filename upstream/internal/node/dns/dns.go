@@ -7,12 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"time"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/plugin/pkg/log"
 	"github.com/google/renameio/v2"
+	"github.com/prometheus/client_golang/prometheus"
 
 	_ "github.com/coredns/coredns/plugin/any" // each plugin registers itself
 	_ "github.com/coredns/coredns/plugin/bind"
@@ -34,6 +36,7 @@ import (
 	_ "github.com/coredns/coredns/plugin/whoami"
 
 	"muster/contract"
+	"muster/upstream/internal/pulse"
 )
 
 // rereadInterval bounds how long a change of the Corefile goes unnoticed.
@@ -50,6 +53,11 @@ func Main() error {
 	registerLoopGuard()
 	registerNXDomain()
 	registerNodeNames()
+	registerCounting()
+	registerOnLink()
+	if err := pulse.Serve(func(*http.Request) error { return nil }, map[string]prometheus.Gatherer{contract.MetricsPath: prometheus.DefaultGatherer}); err != nil {
+		return err
+	}
 	caddy.AppName, caddy.Quiet = "CoreDNS", true
 	changes, err := watchCustom(context.Background(), kubeconfig)
 	if err != nil {

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// repairInterval bounds how long damage from outside, such as a flushed ruleset, lasts.
-	repairInterval = 5 * time.Second
+	// repairInterval bounds how long damage from outside, such as a deleted table, lasts.
+	repairInterval = 2 * time.Second
 	// shortestRest is between two rounds, unless a new pod is waiting.
 	shortestRest = 50 * time.Millisecond
 	// rememberedPods is several times what a node runs at once.
