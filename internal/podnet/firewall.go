@@ -140,10 +140,10 @@ func (o Openings) trials(linkTo func(netip.Addr) int, pods []netip.Addr) (trials
 		if port := o.Overlay(own); port != 0 {
 			add(need{hook: "input", port: port, protocol: "udp"}, outsiders, own, port)
 		}
-		local, remote := f.addresses(pods), []netip.Addr(nil)
+		local := f.addresses(pods)
 		if ownPods, known := f.prefix(o.OwnPods); known {
-			remote, local = slices.DeleteFunc(local, ownPods.Contains), []netip.Addr{lastHost(ownPods)}
-			add(need{hook: "forward", pods: cluster, side: "d"}, remote, local[0], webPort)
+			add(need{hook: "forward", pods: cluster, side: "d"}, slices.DeleteFunc(local, ownPods.Contains), lastHost(ownPods), webPort)
+			local = []netip.Addr{lastHost(ownPods)}
 		}
 		for _, service := range f.addresses(o.Services) {
 			add(need{hook: "input", pods: cluster, side: "s"}, local, service, DNSPort)

@@ -34,7 +34,7 @@ func (f *Firewall) Run(ctx context.Context) {
 
 func (f *Firewall) check(context.Context) error {
 	self, backend := f.Node.Self, f.Node.Backend()
-	needed := podnet.Openings{Overlay: func(own netip.Addr) uint16 { return uint16(backend.Port(own)) }}
+	needed := podnet.Openings{Overlay: backend.Port}
 	for _, network := range host.Networks(f.Interfaces()) {
 		if i := slices.IndexFunc(self.Addresses, network.Contains); i >= 0 {
 			needed.Networks = append(needed.Networks, netip.PrefixFrom(self.Addresses[i], network.Bits()))

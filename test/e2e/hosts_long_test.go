@@ -154,13 +154,13 @@ func TestFirewallIsJudgedByWhatItDoes(t *testing.T) {
 			"ct state established,related accept; iif lo accept; meta l4proto ipv6-icmp accept; " + rules + "; reject; }; }")
 		s1.Output("muster", "restart")
 	}
-	c.Run("a rule that names the port and comes too late", func(t *testing.T, c *harness.Cluster) {
+	c.Run("a rule that names the port and comes too late", func(t *testing.T, _ *harness.Cluster) {
 		wall(`iifname cni0 accept; tcp dport 6000-7000 drop; tcp dport 6443 accept`)
 		closed := s1.WantFinding(finding.FirewallClosed, "inet wall in", "dport 6443")
 		testkit.Omits(t, closed.Text(), "saddr")
 		s1.WantFixWorks(closed, harness.Fix{})
 	})
-	c.Run("another CNI's pods, and a rule that opens the port without naming it", func(t *testing.T, c *harness.Cluster) {
+	c.Run("another CNI's pods, and a rule that opens the port without naming it", func(t *testing.T, _ *harness.Cluster) {
 		wall(`iifname eth0 tcp dport 6000-7000 accept`)
 		closed := s1.WantFinding(finding.FirewallClosed, family+" saddr")
 		testkit.Omits(t, closed.Text(), "6443")
