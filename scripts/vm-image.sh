@@ -24,7 +24,7 @@ root=$scratch/root
 # The kernel has the disk's drivers built in, so it needs no initramfs; its package asks for a maker of one all the same.
 mmdebstrap --quiet --variant=apt --architectures=amd64 \
 	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
-	--include=linux-image-cloud-amd64,tiny-initramfs,systemd,systemd-sysv,dbus,kmod,iproute2,nftables,procps,qemu-guest-agent,wireguard-tools \
+	--include=linux-image-cloud-amd64,tiny-initramfs,systemd,systemd-sysv,dbus,kmod,iproute2,nftables,ca-certificates,procps,qemu-guest-agent,wireguard-tools \
 	bookworm "$root"
 
 # Emulation makes every process dear, so there is no udev, no login and no timer.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"path/filepath"
@@ -145,18 +146,27 @@ func componentArgument(key, component string, field func(*Config) *[]string) *se
 }
 
 // takeKubeletArgument turns into settings the flags that the kubelet would ignore, or that cluster DNS must know too.
+// The settings themselves come first.
 func (c *Config) takeKubeletArgument(name, value string) (taken bool, err error) {
 	if name == "resolv-conf" {
-		c.ResolvConf, err = parsePath(value)
+		path, err := parsePath(value)
+		c.ResolvConf = cmp.Or(c.ResolvConf, path)
 		return true, err
 	}
 	add, taken := map[string]func(*Config, string) error{"node-labels": addLabel, "register-with-taints": addTaint}[name]
 	for item := range strings.SplitSeq(value, ",") {
-		if item = strings.TrimSpace(item); taken && item != "" {
+		if item = strings.TrimSpace(item); taken && item != "" && !c.marks(name, item) {
 			err = errors.Join(err, add(c, item))
 		}
 	}
 	return taken, err
+}
+
+func (c *Config) marks(flag, item string) bool {
+	if _, has := c.NodeLabels[ArgumentName(item)]; flag == "node-labels" {
+		return has
+	}
+	return slices.ContainsFunc(c.NodeTaints, func(taint string) bool { return itemName(taint) == itemName(item) })
 }
 
 var argumentName = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9_.-]*$`)

@@ -55,3 +55,10 @@ func TestOIDCKeepsItsAuthoritiesAndNothingElseOfTheirFile(t *testing.T) {
 		testkit.Contains(t, refusal, "issuer-url=https://…,client-id=ID")
 	}
 }
+
+func TestWhatIsGivenNowOutranksARememberedArgument(t *testing.T) {
+	c := startsInTurn(t,
+		input{args: words("--kubelet-arg max_pods=5 --kubelet-arg resolv-conf=/old --kubelet-arg node-labels=a=old,b=old")},
+		input{args: words("--kubelet-arg max-pods=6 --resolv-conf /new --node-label a=new")})
+	testkit.Equal(t, []any{c.KubeletArgs, c.ResolvConf, c.NodeLabels}, []any{words("max-pods=6"), "/new", map[string]string{"a": "new", "b": "old"}})
+}

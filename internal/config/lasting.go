@@ -122,16 +122,17 @@ func (c *Config) recall(scope Scope, file string, earlier state.Given) {
 // replaces reports whether what is given now takes the place of a remembered value. An argument, a label or a taint gives way only to one of its own name.
 func (c *Config) replaces(s *setting, remembered string) bool {
 	return slices.ContainsFunc((*c.items)[s.key], func(item value) bool {
-		return !s.shape.holdsMany() || itemName(item.text) == itemName(remembered)
+		if s.shape == arguments {
+			return strings.ReplaceAll(ArgumentName(item.text), "_", "-") == strings.ReplaceAll(ArgumentName(remembered), "_", "-")
+		}
+		return s.shape != list || itemName(item.text) == itemName(remembered)
 	})
 }
 
-// itemName keeps a taint's effect, since a Node may have one of each for a key.
+// itemName is a label's key, or a taint's with its effect, since a Node may have one of each.
 func itemName(text string) string {
-	if pair, effect, found := strings.Cut(text, ":"); found && slices.ContainsFunc(taintEffects, func(known string) bool { return strings.EqualFold(known, effect) }) {
-		return ArgumentName(pair) + ":" + strings.ToLower(effect)
-	}
-	return ArgumentName(text)
+	pair, effect, _ := strings.Cut(text, ":")
+	return ArgumentName(pair) + ":" + strings.ToLower(effect)
 }
 
 // ArgumentName is the part of a component's argument that is safe to show.

@@ -3,9 +3,14 @@ package containers
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/pelletier/go-toml/v2"
 
@@ -18,12 +23,20 @@ type table = map[string]any
 
 func (r Runtime) snapshotter() string { return cmp.Or(r.Snapshotter, "overlayfs") }
 
-// stateDir keeps to the folder under which pods are running, since containerd finds them only there.
-func (r Runtime) stateDir() string {
-	if running, _ := filepath.Glob(r.Paths.InRun("containerd", "io.containerd.runtime.v2.task", "*", "*")); len(running) > 0 {
-		return r.Paths.InRun("containerd")
+// linkBundles has the containers' roots lie where a pod with users of its own can reach them. containerd finds running
+// pods by the link, whichever release starts it. A folder that has some in it stays until they have ended.
+func (r Runtime) linkBundles() error {
+	const name = "io.containerd.runtime.v2.task"
+	link := r.Paths.InRun("containerd", name)
+	if err := cmp.Or(os.MkdirAll(filepath.Dir(link), 0o711), os.MkdirAll(r.Paths.PodRoots(), 0o711)); err != nil {
+		return err
 	}
-	return r.Paths.PodRoots()
+	// These remove only an empty folder.
+	_, _ = syscall.Rmdir(filepath.Join(link, "k8s.io")), syscall.Rmdir(link)
+	if err := os.Symlink(r.Paths.PodRoots(), link); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
 }
 
 // configure writes containerd's configuration for the machine as it is now.
@@ -32,15 +45,23 @@ func (r Runtime) configure(ctx context.Context, path string) error {
 	// A drop-in may be what defines the default runtime, so each is tried under the built-in one.
 	plain := r
 	plain.DefaultHandler = ""
-	imports, problems := plain.admitDropIns(ctx, files, handlers)
-	if ctx.Err() != nil {
-		return ctx.Err()
+	imports, problems, err := plain.admitDropIns(ctx, files, handlers)
+	if err != nil {
+		return err
+	}
+	if len(imports) > 0 && r.DefaultHandler != "" {
+		// The setting outranks the files, which are often copies of a whole configuration.
+		imports = append(imports, r.Paths.InRun("containerd.d", "default.toml"))
+		text := fmt.Sprintf("version = 4\n[plugins.'io.containerd.cri.v1.runtime'.containerd]\ndefault_runtime_name = %q\n", r.DefaultHandler)
+		if err := state.WriteFile(imports[len(imports)-1], []byte(text)); err != nil {
+			return err
+		}
 	}
 	if r.Report != nil {
 		r.Report(problems)
 	}
 	settings := r.settings(handlers, imports)
-	if err := cmp.Or(r.wrapCrun(handlers), r.checkDefault(ctx, settings)); err != nil {
+	if err := cmp.Or(r.linkBundles(), r.wrapCrun(handlers), r.checkDefault(ctx, settings)); err != nil {
 		return err
 	}
 	text, err := toml.Marshal(settings)
@@ -78,7 +99,7 @@ func (r Runtime) settings(handlers []Handler, imports []string) table {
 	settings := table{
 		"version": 4,
 		"root":    r.root(),
-		"state":   r.stateDir(),
+		"state":   r.Paths.InRun("containerd"),
 		// Otherwise containerd carries on without a plugin that failed, and says so only in its log.
 		"required_plugins": []string{"io.containerd.grpc.v1.cri"},
 		"plugins": table{

@@ -32,7 +32,7 @@ const DropInDir = "/etc/muster/containerd.d"
 const (
 	mostDropIns     = 32
 	mostDropInBytes = 256 << 10
-	trialTimeout    = 30 * time.Second
+	trialTimeout    = time.Minute
 )
 
 // ownKeys are what the rest of Muster relies on, each with what to use instead.
@@ -108,21 +108,25 @@ func (d dropIn) refusal() error {
 }
 
 // admitDropIns returns copies of the files under which containerd has been seen to start, and a finding for each of the
-// others. containerd must not be running, since a file may have it open a port.
-func (r Runtime) admitDropIns(ctx context.Context, files []dropIn, handlers []Handler) (admitted []string, problems error) {
+// others. It fails if it cannot tell. containerd must not be running, since a file may have it open a port.
+func (r Runtime) admitDropIns(ctx context.Context, files []dropIn, handlers []Handler) (admitted []string, problems, err error) {
 	dir := r.Paths.InRun("containerd.d")
 	if err := os.RemoveAll(dir); err != nil || len(files) == 0 {
-		return nil, err
+		return nil, nil, err
 	}
 	plain, _, err := r.dump(ctx, r.settings(handlers, nil))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for i, file := range files {
 		copied := filepath.Join(dir, fmt.Sprintf("%d.toml", i))
 		if file.mistake == "" {
-			unknown, err := r.try(ctx, plain, r.settings(handlers, append(slices.Clone(admitted), copied)), copied, file.text)
-			if err != nil {
+			trying, cancel := context.WithTimeout(ctx, trialTimeout)
+			unknown, err := r.try(trying, plain, r.settings(handlers, append(slices.Clone(admitted), copied)), copied, file.text)
+			ranOut := trying.Err()
+			if cancel(); err != nil && ranOut != nil {
+				return nil, nil, fmt.Errorf("trying out %s: %w", file.path, ranOut)
+			} else if err != nil {
 				file.mistake = strings.ReplaceAll(err.Error(), copied, file.path)
 			} else if unknown = slices.DeleteFunc(unknown, func(key string) bool { return !strings.Contains(file.text, key[strings.LastIndex(key, " ")+1:]) }); len(unknown) > 0 {
 				problems = errors.Join(problems, finding.New(finding.ConfigInvalid, "containerd ignores keys of %s that it does not know", file.path).
@@ -135,7 +139,7 @@ func (r Runtime) admitDropIns(ctx context.Context, files []dropIn, handlers []Ha
 			problems = errors.Join(problems, file.refusal())
 		}
 	}
-	return admitted, problems
+	return admitted, problems, nil
 }
 
 // try returns the keys that containerd does not know.
@@ -213,7 +217,7 @@ func (r Runtime) startAside(ctx context.Context, merged table) error {
 			section["address"] = aside.Paths.ContainerdSocket() + suffix
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	command, err := r.trialCommand(ctx, merged)
 	if err != nil {

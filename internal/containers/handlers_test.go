@@ -37,9 +37,15 @@ func TestDropInsAreReadAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
-func TestRunningPodsKeepContainerdAtTheirFolder(t *testing.T) {
+func TestBundlesMoveOnlyOnceNoPodRunsFromTheirOldFolder(t *testing.T) {
 	r := Runtime{Paths: state.Paths{Run: t.TempDir()}}
-	testkit.Equal(t, r.stateDir(), r.Paths.PodRoots())
-	testkit.OK(t, os.MkdirAll(r.Paths.InRun("containerd", "io.containerd.runtime.v2.task", "k8s.io", "a-sandbox"), 0o700))
-	testkit.Equal(t, r.stateDir(), r.Paths.InRun("containerd"))
+	folder := r.Paths.InRun("containerd", "io.containerd.runtime.v2.task")
+	leadsTo := func() string {
+		testkit.OK(t, r.linkBundles())
+		return testkit.Must(filepath.EvalSymlinks(folder))
+	}
+	testkit.OK(t, os.MkdirAll(folder+"/k8s.io/a-sandbox", 0o700))
+	testkit.Equal(t, leadsTo(), folder)
+	testkit.OK(t, os.Remove(folder+"/k8s.io/a-sandbox"))
+	testkit.Equal(t, []string{leadsTo(), leadsTo()}, []string{r.Paths.PodRoots(), r.Paths.PodRoots()})
 }

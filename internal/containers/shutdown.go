@@ -1,6 +1,7 @@
 package containers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,16 +43,17 @@ const (
 )
 
 var (
-	remoteVolume = regexp.MustCompile(`/volumes/kubernetes\.io~(csi|nfs|iscsi|fc)/|/volumeDevices/`)
+	remoteVolume = regexp.MustCompile(`/kubernetes\.io~(csi|nfs|iscsi|fc)/`)
 	hostWorkings = regexp.MustCompile(`^(/|/dev|/etc/cni(/.*)?|/opt/cni(/.*)?|` + state.KubeletDir + `(/pods|/plugins.*)?)$`)
 )
 
-func waveOf(namespace string, hostNetwork bool, mounts []*cri.Mount) wave {
+// waveOf takes the folders of the pod's volumes, since a mount by subPath does not show what kind it is of.
+func waveOf(namespace string, hostNetwork bool, volumes []string, mounts []*cri.Mount) wave {
+	if slices.ContainsFunc(volumes, remoteVolume.MatchString) {
+		return applications
+	}
 	provides := namespace == "kube-system"
 	for _, mount := range mounts {
-		if remoteVolume.MatchString(mount.GetHostPath()) {
-			return applications
-		}
 		provides = provides || hostWorkings.MatchString(filepath.Clean(mount.GetHostPath())) || mount.GetPropagation() == cri.MountPropagation_PROPAGATION_BIDIRECTIONAL
 	}
 	switch {
@@ -86,7 +88,10 @@ func (r Runtime) ShutDownPods(ctx context.Context) error {
 			due := slices.DeleteFunc(slices.Clone(pods), func(pod runningPod) bool { return pod.wave != wave(current) })
 			err = errors.Join(err, removeAll(ctx, due, grace))
 			for _, pod := range due {
-				err = errors.Join(err, host.Unmount(filepath.Join(state.KubeletDir, "pods", filepath.Base("/"+pod.sandbox.GetMetadata().GetUid()))))
+				// A sandbox that has ended shares its folder with the one that took its place.
+				if !slices.ContainsFunc(pods, func(other runningPod) bool { return other.wave > pod.wave && other.folder() == pod.folder() }) {
+					err = errors.Join(err, host.Unmount(pod.folder()))
+				}
 			}
 			// Volumes are staged here, and only the first wave has any.
 			err = errors.Join(err, host.Unmount(filepath.Join(state.KubeletDir, "plugins", "kubernetes.io")))
@@ -126,7 +131,15 @@ func describePod(ctx context.Context, client cri.RuntimeServiceClient, sandbox *
 	}
 	reply, _ := client.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: sandbox.GetId()})
 	hostNetwork := reply.GetStatus().GetLinux().GetNamespaces().GetOptions().GetNetwork() == cri.NamespaceMode_NODE
-	return runningPod{client, sandbox, containers.GetContainers(), reply.GetStatus().GetNetwork().GetIp(), waveOf(sandbox.GetMetadata().GetNamespace(), hostNetwork, mounts)}
+	pod := runningPod{client: client, sandbox: sandbox, containers: containers.GetContainers(), address: reply.GetStatus().GetNetwork().GetIp()}
+	volumes, _ := filepath.Glob(filepath.Join(pod.folder(), "volume*", "*", "*"))
+	pod.wave = waveOf(sandbox.GetMetadata().GetNamespace(), hostNetwork, volumes, mounts)
+	return pod
+}
+
+// folder is the kubelet's for the pod.
+func (p runningPod) folder() string {
+	return filepath.Join(state.KubeletDir, "pods", cmp.Or(p.sandbox.GetLabels()[podUIDLabel], "none"))
 }
 
 func removeAll(ctx context.Context, pods []runningPod, longest time.Duration) error {

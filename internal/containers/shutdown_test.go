@@ -30,7 +30,7 @@ func TestPodsStopBeforeWhatTheyNeed(t *testing.T) {
 		for _, path := range c.paths {
 			mounts = append(mounts, &cri.Mount{HostPath: path})
 		}
-		testkit.Equal(t, []any{name, waveOf(c.namespace, c.hostNetwork, mounts)}, []any{name, c.want})
+		testkit.Equal(t, []any{name, waveOf(c.namespace, c.hostNetwork, c.paths, mounts)}, []any{name, c.want})
 	}
 }
 

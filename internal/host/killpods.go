@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"muster/internal/finding"
+	"muster/internal/state"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 	exitPollInterval = 10 * time.Millisecond
 )
 
-// KillPods kills the container shims that run from under programsDir and all
+// KillPods kills the container shims that run from under programsDir, or for Muster's containerd, and all
 // their descendants, waits until they are gone, and removes the pod cgroups
 // that are then empty. Stop containerd and the kubelet first, or they start
 // the pods again.
@@ -80,7 +81,10 @@ func freezePods(programsDir string) ([]process, error) {
 func isShim(pid int, programsDir string) bool {
 	proc := fmt.Sprintf("/proc/%d/", pid)
 	executable, err := os.Readlink(proc + "exe")
-	if err != nil || !isBelow(executable, programsDir) {
+	commandLine, _ := readText(machine, proc[1:]+"cmdline")
+	arguments := strings.Split(commandLine, "\x00")
+	// Another runtime's shim lies elsewhere, and is known by the containerd that it reports to.
+	if err != nil || !isBelow(executable, programsDir) && !slices.Contains(arguments, state.NewPaths("").ContainerdSocket()) {
 		return false
 	}
 	// A node in a container on this machine has programs at the same path.
@@ -89,7 +93,5 @@ func isShim(pid int, programsDir string) bool {
 		return false
 	}
 	// A multi-call program is a shim only by the name that it was started under.
-	arguments, _ := readText(machine, proc[1:]+"cmdline")
-	startedAs, _, _ := strings.Cut(arguments, "\x00")
-	return strings.HasPrefix(filepath.Base(executable), "containerd-shim") || strings.HasPrefix(filepath.Base(startedAs), "containerd-shim")
+	return strings.HasPrefix(filepath.Base(executable), "containerd-shim") || strings.HasPrefix(filepath.Base(arguments[0]), "containerd-shim")
 }

@@ -21,7 +21,6 @@ import (
 	"muster/internal/plan"
 	"muster/internal/protocol"
 	"muster/internal/roster"
-	"muster/internal/supervise"
 	"muster/internal/wire"
 )
 
@@ -71,9 +70,6 @@ func (r *Rotation) RotateAuthorities(ctx context.Context, grace time.Duration) (
 
 // RotateEncryption does the same for the key of Secrets.
 func (r *Rotation) RotateEncryption(ctx context.Context, _ wire.None) (api.Progress, error) {
-	if _, given := supervise.Value(r.Node.Config.APIServerArgs, "encryption-provider-config"); given {
-		return api.Progress{}, finding.New(finding.SettingConflict, "Secrets are encrypted as the argument encryption-provider-config says").WithFix("rotate the keys in that file, on every server")
-	}
 	id := pki.NewID()
 	fresh := pki.Keyring{Encryption: map[string][]byte{id: pki.NewEncryptionKey()}}
 	if err := r.begin(ctx, fresh, encryptionOf, func(keys roster.Keys) roster.Keys {

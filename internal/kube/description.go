@@ -167,8 +167,8 @@ func planTaints(member *roster.Member, present []object, wanted []string) (all [
 	return all, own, others
 }
 
-// reconcile changes what a Node has by the difference between own, which the node was last given, and wanted. It never
-// makes its own what somebody else has set, or an agent could ask for an administrator's taint and then take it off.
+// reconcile changes what a Node has by the difference between own, which the node was last given, and wanted. What is
+// on the Node already does not become its own by asking, or an agent could ask for an administrator's taint and then take it off.
 // Unless described, own may date from a join whose flags the node has not kept, and nothing of it is removed.
 func reconcile(present, own, wanted map[string]string, described bool) (onNode, nowOwn map[string]string, others []string) {
 	onNode, nowOwn = map[string]string{}, map[string]string{}

@@ -12,6 +12,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/host"
+	"muster/internal/kube"
 	"muster/internal/pki"
 	"muster/internal/plan"
 	"muster/internal/roster"
@@ -44,9 +45,11 @@ func CheckBuild(ctx context.Context, cfg *config.Config, status api.Status) erro
 	paths := state.NewPaths(cfg.DataDir)
 	identity, err := paths.LoadIdentity()
 	membership := identity.Membership
-	switch {
+	switch wrongFiles := kube.CheckArgumentFiles(cfg); {
 	case membership == nil:
 		return err
+	case wrongFiles != nil:
+		return wrongFiles
 	// Only an agent that is online is sure to know what its servers run.
 	case membership.Self.Role == roster.Server || !status.Node.Online:
 		return plan.CheckUpgrade(paths, membership)

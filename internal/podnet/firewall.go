@@ -51,6 +51,11 @@ type Firewall struct {
 // other firewall that is in their way. That one is its owner's to change.
 func (f *Firewall) Check(needed Openings) (*finding.Finding, error) {
 	walls := findWalls()
+	for _, w := range slices.Clone(walls) {
+		if w.letPodsThroughDocker(needed.Pods) {
+			walls = findWalls()
+		}
+	}
 	if len(walls) == 0 {
 		return nil, nil
 	}
@@ -58,7 +63,6 @@ func (f *Firewall) Check(needed Openings) (*finding.Finding, error) {
 	if reflect.DeepEqual(walls, f.walls) && slices.Equal(trials, f.trials) {
 		return f.verdict, nil
 	}
-	f.walls, f.trials, f.verdict = walls, trials, nil
 	var checkpoints []checkpoint
 	for _, w := range walls {
 		checkpoints = append(checkpoints, w.before(), w.after())
@@ -67,11 +71,12 @@ func (f *Firewall) Check(needed Openings) (*finding.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.walls, f.trials, f.verdict = walls, trials, nil
 	var names, commands []string
 	lasting := true
 	for _, w := range walls {
 		lacking := w.lacks(trials, seen)
-		if len(lacking) == 0 || w.isDockers() && runNFT(strings.Join(w.nftRules(lacking, "add", dockerMark), "\n")+"\n") == nil {
+		if len(lacking) == 0 {
 			continue
 		}
 		names, commands, lasting = append(names, w.Family+" "+w.Table+" "+w.Name), append(commands, w.fix(lacking)...), lasting && w.fixLasts()

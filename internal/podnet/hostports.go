@@ -34,15 +34,21 @@ type HostPorts struct {
 	restored map[string]attachment
 }
 
-// Restore may be called whether or not the rules are there.
-func (h *HostPorts) Restore(ctx context.Context) (err error) {
+// Restore may be called whether or not the rules are there. With again, it leaves out the pods for which it has just worked.
+func (h *HostPorts) Restore(ctx context.Context, again bool) (err error) {
 	paths, _ := filepath.Glob(sandboxNotes)
-	h.restored = map[string]attachment{}
+	if !again {
+		h.restored = map[string]attachment{}
+	}
 	for _, path := range paths {
 		// Notes outlast a power cut, and namespaces do not.
-		if note, own := readAttachment(path); own && len(note.CapabilityArgs.PortMappings) > 0 && state.Exists(note.NetNS) {
+		note, own := readAttachment(path)
+		if _, done := h.restored[path]; done || !own || len(note.CapabilityArgs.PortMappings) == 0 || !state.Exists(note.NetNS) {
+			continue
+		}
+		failure := errors.Join(h.portmap(ctx, "DEL", note), h.portmap(ctx, "ADD", note))
+		if err = errors.Join(err, failure); failure == nil {
 			h.restored[path] = note
-			err = errors.Join(err, h.portmap(ctx, "DEL", note), h.portmap(ctx, "ADD", note))
 		}
 	}
 	return err

@@ -3,6 +3,7 @@ package podnet
 import (
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,8 +16,8 @@ import (
 
 // wall is another program's chain that may refuse packets.
 type wall struct {
-	Family, Table, Name, Hook, Type string
-	Prio                            int
+	Family, Table, Name, Hook, Policy string
+	Prio                              int
 	// rules is the text of its whole table.
 	rules string
 	// iptables is the program that manages it, if one does, and saver what makes that program's rules last.
@@ -87,10 +88,18 @@ func (w wall) isFirewalld() bool {
 	return w.Table == "firewalld" || strings.Contains(w.rules, "INPUT_ZONES")
 }
 
-// isDockers holds only while nothing but the chain's policy can have stopped a packet that is added for at its end.
-func (w wall) isDockers() bool {
-	return !strings.HasSuffix(w.iptables, "-legacy") && w.Table == "filter" && w.Name == "FORWARD" && strings.Contains(w.rules, "chain DOCKER") &&
-		!w.isUFW() && !strings.Contains(w.rules, dockerMark)
+// letPodsThroughDocker adds to Docker's FORWARD chain, whose policy nobody chose. It reports whether it has.
+func (w wall) letPodsThroughDocker(pods []netip.Prefix) bool {
+	if w.Policy != "drop" || w.Table != "filter" || w.Name != "FORWARD" || !strings.Contains(w.rules, "chain DOCKER") || w.isUFW() || strings.Contains(w.rules, dockerMark) {
+		return false
+	}
+	var needs []need
+	for _, cluster := range pods {
+		if f := familyOf(cluster.Addr()); f.nft == w.Family {
+			needs = append(needs, need{hook: w.Hook, family: f.nft, pods: cluster})
+		}
+	}
+	return len(needs) > 0 && runNFT(strings.Join(w.nftRules(needs, "add", dockerMark), "\n")+"\n") == nil
 }
 
 // withBothSides makes each need of the pods' forwarded traffic two, as a reply takes the other side.

@@ -84,7 +84,7 @@ func (p Paths) Logs() string { return p.InData("logs") }
 // ControlSocket is where the command line reaches the supervisor.
 func (p Paths) ControlSocket() string { return p.InRun("control.sock") }
 
-// PodRoots is containerd's state, with each container's root file system. A pod in a user namespace of its own
+// PodRoots holds each running container's root file system. A pod in a user namespace of its own
 // must be able to pass through it, so it cannot lie in the run directory.
 func (p Paths) PodRoots() string { return p.Run + "-pods" }
 

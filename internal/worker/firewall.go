@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"muster/internal/finding"
 	"muster/internal/host"
@@ -24,6 +25,8 @@ type Firewall struct {
 	Interfaces func() []host.Interface
 	// Check is that of a podnet.Firewall.
 	Check func(podnet.Openings) (*finding.Finding, error)
+
+	untried sync.Once
 }
 
 // Run returns when ctx ends.
@@ -56,8 +59,8 @@ func (f *Firewall) check(context.Context) error {
 	}
 	closed, err := f.Check(needed)
 	if err != nil {
-		// Nothing is known to be wrong, and trying again would not help.
-		f.Env.Log.Info("this machine's firewall cannot be tried out: " + err.Error())
+		// Nothing is known to be wrong, and the next look may fare better.
+		f.untried.Do(func() { f.Env.Log.Info("this machine's firewall cannot be tried out: " + err.Error()) })
 	}
 	f.Env.Board.Set("firewall's rules", closed.OrNil())
 	return nil

@@ -11,7 +11,7 @@ import (
 // hostPorts is podnet.HostPorts.
 type hostPorts interface {
 	Missing() bool
-	Restore(context.Context) error
+	Restore(ctx context.Context, again bool) error
 	Sweep(context.Context) error
 }
 
@@ -25,8 +25,8 @@ type tableKeeper struct {
 	// lost is set for the loop that writes Muster's own table.
 	lost latest.Value[struct{}]
 
-	seen            []string
-	begun, portsDue bool
+	seen                         []string
+	begun, portsDue, portsFailed bool
 }
 
 func (k *tableKeeper) step(ctx context.Context) error {
@@ -37,15 +37,15 @@ func (k *tableKeeper) step(ctx context.Context) error {
 	if slices.ContainsFunc(k.seen, func(table string) bool { return !slices.Contains(present, table) }) {
 		k.lost.Set(struct{}{})
 		k.restartNetwork()
-		k.portsDue = true
+		k.portsDue, k.portsFailed = true, false
 	}
 	k.portsDue = k.portsDue || !k.begun && k.hostPorts.Missing()
 	k.seen, k.begun = present, true
 	if err := k.hostPorts.Sweep(ctx); err != nil || !k.portsDue {
 		return err
 	}
-	err = k.hostPorts.Restore(ctx)
-	k.portsDue = err != nil
+	err = k.hostPorts.Restore(ctx, k.portsFailed)
+	k.portsDue, k.portsFailed = err != nil, err != nil
 	return err
 }
 

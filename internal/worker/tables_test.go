@@ -17,7 +17,7 @@ type fakeHostPorts struct {
 func (p *fakeHostPorts) Missing() bool               { return p.missing }
 func (p *fakeHostPorts) Sweep(context.Context) error { return nil }
 
-func (p *fakeHostPorts) Restore(context.Context) error {
+func (p *fakeHostPorts) Restore(context.Context, bool) error {
 	p.restores++
 	return p.failure
 }

@@ -188,7 +188,7 @@ func TestRuntimes(t *testing.T) {
 		testkit.Contains(t, s1.Output("muster", "crictl", "info"), "/etc/cdi", "/var/run/cdi")
 		for name, text := range map[string]string{
 			"1-old.toml":     "\ufeffversion = 2\r\n[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.old]\r\nruntime_type = 'io.containerd.runc.v2'\r\n",
-			"2-new.toml":     "[plugins.'io.containerd.cri.v1.runtime']\ncdi_spec_dirs = ['/opt/cdi']\nno_such_key = 1\n",
+			"2-new.toml":     "[plugins.'io.containerd.cri.v1.runtime']\ncdi_spec_dirs = ['/opt/cdi']\nno_such_key = 1\ncontainerd = {default_runtime_name = 'runc'}\n",
 			"3-syntax.toml":  "\n[plugins\n",
 			"4-musters.toml": "root = '/opt/elsewhere'\n",
 			"5-invalid.toml": "version = 3\n[plugins.'io.containerd.cri.v1.runtime']\ndrain_exec_sync_io_timeout = 'soon'\n",
@@ -203,12 +203,21 @@ func TestRuntimes(t *testing.T) {
 		c.Apply(`{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "old"}, "handler": "old"}`)
 		runPodWith(c, image.Pod{Name: "by-drop-in", Node: "s1"}, image.Object{"runtimeClassName": "old"}, nil)
 		testkit.Contains(t, s1.Output("muster", "crictl", "info"), "/opt/cdi")
+		testkit.Equal(t, runsWithCrun(c.WantPodRuns(s1)), true)
 		s1.Shell("cd " + dir + "; rm [2-5]*")
 		for _, f := range findings {
 			s1.WantCleared(f)
 		}
 	})
 	wantUndisturbed(t, c, earlier)
+	c.Run("a reset ends the pods of a shim that is not Muster's", func(t *testing.T, c *harness.Cluster) {
+		s1.Shell("cp /var/lib/muster/bin/*/containerd-shim-runc-v2 /usr/local/bin/containerd-shim-runsc-v1")
+		wantObjectAt(c, "/apis/node.k8s.io/v1/runtimeclasses/gvisor")
+		runPodWith(c, image.Pod{Name: "other-shim", Node: "s1"}, image.Object{"runtimeClassName": "gvisor"}, nil)
+		s1.Shell("pgrep -f '^/usr/local/bin/containerd-shim-runsc-v1'")
+		s1.Output("muster", "reset", "--yes", "--purge")
+		testkit.Equal(t, s1.Shell("pgrep -l 'workload|containerd' || true"), "")
+	})
 }
 
 func TestComponentsArgumentsAreHonoured(t *testing.T) {

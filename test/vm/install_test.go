@@ -25,14 +25,15 @@ func createPod(c *harness.Cluster, m *vm.Machine, manifest string) {
 	eventually(c, m, "the pod runs", "muster kubectl wait --for=condition=Ready --timeout=300s --filename /root/pod.json")
 }
 
-// notingPod adds a line to a file of the host when it starts, and when it is asked to stop.
+// notingPod adds a line to a file of the host when it starts, when its hook has reached the API, and when it is asked to stop.
 const notingPod = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "noting"}, "spec": {
 	"volumes": [{"name": "notes", "hostPath": {"path": "/root/notes", "type": "DirectoryOrCreate"}}],
 	"containers": [{"name": "c", "image": "` + image.Name + `", "volumeMounts": [{"name": "notes", "mountPath": "/notes"}], "resources": {"limits": {"memory": "64Mi"}},
+		"lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", "workload api /version && echo hook >>/notes/log"]}}},
 		"command": ["sh", "-c", "trap 'sleep 2; echo stop >>/notes/log; exit' TERM; echo start >>/notes/log; while :; do sleep 1; done"]}]}}`
 
 // traces lists what a node could leave on a machine.
-const traces = `find /etc /opt /usr/bin /usr/local /usr/share/man /var/lib /var/log/pods /var/log/containers /run/muster /sys/class/net /sys/fs/cgroup -maxdepth 4 2>/dev/null |
+const traces = `find /etc /opt /usr/bin /usr/local /usr/share/man /var/lib /var/log/pods /var/log/containers /run/muster /run/muster-pods /sys/class/net /sys/fs/cgroup -maxdepth 4 2>/dev/null |
 		grep -E 'muster|kube|cni|containerd|flannel|/pods|/net/' | sort
 	nft list ruleset; ip route; grep -E 'muster|kubelet|netns/' /proc/mounts || true; pgrep -l 'muster|containerd|pause|kubelet' || true`
 
@@ -61,7 +62,7 @@ func TestTheDebUnderSystemd(t *testing.T) {
 
 	m.Reboot()
 	eventually(c, m, "the pod has started again", `[ "$(grep -c start /root/notes/log)" = 2 ]`)
-	testkit.Equal(t, m.Shell("cat /root/notes/log"), "start\nstop\nstart")
+	testkit.Equal(t, m.Shell("cat /root/notes/log"), "start\nhook\nstop\nstart")
 	t.Log("it was stopped gracefully, and is back after a reboot")
 
 	m.Shell("muster uninstall --yes --purge; dpkg --purge muster")
@@ -76,7 +77,7 @@ func TestTheArm64PackageRunsAPod(t *testing.T) {
 	m.Copy(archive, "/var/lib/muster/images/workload.tar")
 	m.Boot()
 	// The image has no record of its packages.
-	testkit.Contains(t, m.Shell("uname -m; dpkg --install --ignore-depends=nftables /root/muster.deb; muster install server --timeout 18m --disable metrics-server"), "aarch64", "pi has joined")
+	testkit.Contains(t, m.Shell("uname -m; dpkg --install --ignore-depends=nftables,ca-certificates /root/muster.deb; muster install server --timeout 18m --disable metrics-server"), "aarch64", "pi has joined")
 	t.Log("the server is ready")
 
 	// A host port takes portmap, besides the plugins that every pod needs.

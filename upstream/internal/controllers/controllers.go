@@ -91,7 +91,7 @@ func Run(args []string) error {
 		// Each API server asks the one on its own machine, so a standby runs it too.
 		go func() { fail(fmt.Errorf("metrics-server: %w", metricsOpts.Run(ctx))) }()
 	}
-	err = whileLeading(ctx, identity, managerOpts.Generic.ClientConnection.Kubeconfig, timing(slices.Concat(managerArgs, schedulerArgs), managerOpts.Generic.LeaderElection, *schedulerOpts.LeaderElection),
+	err = whileLeading(ctx, identity, managerOpts.Generic.ClientConnection.Kubeconfig, timing(managerArgs, schedulerArgs, managerOpts.Generic.LeaderElection, *schedulerOpts.LeaderElection),
 		func(ctx context.Context) error {
 			config, err := managerOpts.Config(ctx, manager.KnownControllers(), manager.ControllersDisabledByDefault(), manager.ControllerAliases())
 			if err != nil {
@@ -112,12 +112,15 @@ func Run(args []string) error {
 	return errors.Join(context.Cause(ctx), err)
 }
 
-// timing is Muster's, unless the user has set any of the election's. It is then the more patient of the two components'.
-func timing(args []string, manager, scheduler componentconfig.LeaderElectionConfiguration) componentconfig.LeaderElectionConfiguration {
-	if !slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--leader-elect-") }) {
-		manager.LeaseDuration.Duration, manager.RenewDeadline.Duration, manager.RetryPeriod.Duration = leaseDuration, renewDeadline, retryPeriod
-	} else if scheduler.LeaseDuration.Duration > manager.LeaseDuration.Duration {
+// timing is Muster's, unless the user has set any of the election's: for the controller manager, or else for the scheduler.
+func timing(managerArgs, schedulerArgs []string, manager, scheduler componentconfig.LeaderElectionConfiguration) componentconfig.LeaderElectionConfiguration {
+	paces := func(arg string) bool { return strings.HasPrefix(arg, "--leader-elect-") }
+	switch {
+	case slices.ContainsFunc(managerArgs, paces):
+	case slices.ContainsFunc(schedulerArgs, paces):
 		return scheduler
+	default:
+		manager.LeaseDuration.Duration, manager.RenewDeadline.Duration, manager.RetryPeriod.Duration = leaseDuration, renewDeadline, retryPeriod
 	}
 	return manager
 }
