@@ -1,16 +1,20 @@
-# `make build` gives bin/muster; `GOARCH=arm64 make build` cross-builds it.
+# `make build` gives bin/muster; `GOARCH=arm64 make build` cross-builds it, and so does `GOARCH=arm`.
 
 HOSTARCH := $(shell go env GOHOSTARCH)
 GOARCH ?= $(HOSTARCH)
 export GOARCH
+export GOARM := 7
 export CGO_ENABLED := 0
 
 OUT := build/$(GOARCH)
 BINARY ?= bin/muster
 PACK := build/pack
 
+triplet.amd64 := x86_64-linux-gnu
+triplet.arm64 := aarch64-linux-gnu
+triplet.arm := arm-linux-gnueabihf
 ifneq ($(GOARCH),$(HOSTARCH))
-TARGET_CC ?= $(subst amd64,x86_64,$(subst arm64,aarch64,$(GOARCH)))-linux-gnu-gcc
+TARGET_CC ?= $(triplet.$(GOARCH))-gcc
 endif
 TARGET_CC ?= gcc
 

@@ -43,7 +43,8 @@ main() {
 	case $(uname -m) in
 	x86_64) name=muster-linux-amd64.tar.gz ;;
 	aarch64) name=muster-linux-arm64.tar.gz ;;
-	*) fail "Muster runs on x86_64 and aarch64, and this is $(uname -m); a Raspberry Pi needs the 64-bit system" ;;
+	armv7l | armv8l) name=muster-linux-arm.tar.gz ;;
+	*) fail "Muster runs on x86_64, aarch64 and armv7l, and this is $(uname -m)" ;;
 	esac
 	case $1 in
 	*"$name") folder=$(dirname -- "$1") ;;

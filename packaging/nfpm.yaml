@@ -1,5 +1,5 @@
 name: muster
-arch: ${ARCH}
+arch: ${PACKAGE_ARCH}
 version: ${VERSION}
 version_schema: none
 section: admin

@@ -2,7 +2,8 @@
 # pack.sh ARCH VERSION NFPM adds one architecture's packages and tarball to dist/.
 set -eu
 cd "$(dirname "$0")/.."
-export ARCH="$1"
+export ARCH="$1" PACKAGE_ARCH="$1"
+[ "$ARCH" != arm ] || PACKAGE_ARCH=arm7
 
 VERSION=$(packaging/version.sh "$2")
 export VERSION

@@ -1,7 +1,7 @@
 # `make install` for this machine, and `make dist` for everyone else's.
 
 PREFIX ?= /usr/local
-ARCHES ?= amd64 arm64
+ARCHES ?= amd64 arm64 arm
 NFPM := build/tools/nfpm-v2.48.0
 MD2MAN := build/tools/go-md2man-v2.0.7
 SHARE := build/share

@@ -20,12 +20,14 @@ fi
 
 host=$(dpkg --print-architecture)
 target=${GOARCH:-$host}
+[ "$target" != arm ] || target=armhf
 if [ "$target" != "$host" ]; then
 	case $target in
 	arm64) compiler=gcc-aarch64-linux-gnu ;;
+	armhf) compiler=gcc-arm-linux-gnueabihf ;;
 	amd64) compiler=gcc-x86-64-linux-gnu ;;
 	*)
-		echo "Muster builds for amd64 and arm64, not for $target." >&2
+		echo "Muster builds for amd64, arm64 and arm, not for $target." >&2
 		exit 1
 		;;
 	esac

@@ -5,7 +5,7 @@ set -eu
 out=$1
 
 missing=
-for pair in mmdebstrap:mmdebstrap mke2fs:e2fsprogs qemu-system-x86_64:qemu-system-x86; do
+for pair in mmdebstrap:mmdebstrap mke2fs:e2fsprogs secilc:secilc qemu-system-x86_64:qemu-system-x86; do
 	PATH=$PATH:/usr/sbin:/sbin command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 if [ -n "$missing" ]; then

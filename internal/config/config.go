@@ -67,7 +67,7 @@ type Config struct {
 
 	KubeletPath, ResolvConf, Snapshotter, PauseImage, DefaultRuntime string
 	KubeletArgs, KubeProxyArgs                                       []string // name=value
-	DisableAgent, DisableDiscovery, NonRootDevices                   bool
+	DisableAgent, DisableDiscovery, DisableSELinux, NonRootDevices   bool
 
 	// RuntimeEndpoint is the unix:// address of a container runtime that Muster does not run itself.
 	RuntimeEndpoint string

@@ -14,7 +14,7 @@ func k3sSettings() []*setting {
 	fixed(true, "Secrets are always encrypted at rest", "remove it", "secrets-encryption")
 	fixed(true, "Muster has no such controller", "remove it", "disable-cloud-controller")
 	fixed(false, "Muster runs its own containerd, as root", "remove it", "docker", "rootless")
-	fixed(false, "Muster has no such feature", "remove it", "selinux", "embedded-registry", "enable-pprof", "disable-default-registry-endpoint", "disable-apiserver-lb", "kine-tls")
+	fixed(false, "Muster has no such feature", "remove it", "embedded-registry", "enable-pprof", "disable-default-registry-endpoint", "disable-apiserver-lb", "kine-tls")
 	fixed(false, "its own figures have a port of their own", "set metrics-address to IP:PORT", "supervisor-metrics")
 	fixed(false, "etcd's figures are served to tokens that may read them", "remove it, and scrape the Service muster-kube-etcd; for an open port, use etcd-arg with listen-metrics-urls=http://IP:2381", "etcd-expose-metrics")
 	fixed(false, "a setting would do that at every start", "remove it, and see recover and backup restore in --help", "cluster-reset")

@@ -183,6 +183,7 @@ func TestEverySettingFromEverySource(t *testing.T) {
 		"etcd-s3-session-token":       {"t", "S3SessionToken", "t"},
 		"flannel-iface":               {"eth1", "Interface", "eth1"},
 		"nonroot-devices":             {"true", "NonRootDevices", "true"},
+		"selinux":                     {"false", "DisableSELinux", "true"},
 		"etcd-s3-retention":           {"28", "S3Retention", "28"},
 		"pause-image":                 {"r.test/pause:1", "PauseImage", "r.test/pause:1"},
 		"advertise-address":           {"203.0.113.1", "TLSSANs", "[203.0.113.1]"},

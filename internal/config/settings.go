@@ -133,6 +133,15 @@ var nodeSettings = []*setting{
 		apply: store(ParseSwitch, func(c *Config) *bool { return &c.NonRootDevices }),
 	},
 	{
+		key: "selinux", shape: toggle, byDefault: "true",
+		help: "have SELinux confine pods, where the host has it and the container policy",
+		apply: func(c *Config, text string) error {
+			on, err := ParseSwitch(text)
+			c.DisableSELinux = !on
+			return err
+		},
+	},
+	{
 		key: "private-registry", placeholder: "FILE", byDefault: DefaultRegistries,
 		help:  "read registries' mirrors, credentials and certificates from this file",
 		apply: store(parsePath, func(c *Config) *string { return &c.PrivateRegistry }),

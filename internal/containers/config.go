@@ -58,7 +58,7 @@ func (r Runtime) configure(ctx context.Context, path string) error {
 		}
 	}
 	if r.Report != nil {
-		r.Report(problems)
+		r.Report(errors.Join(problems, r.prepareSELinux()))
 	}
 	settings := r.settings(handlers, imports)
 	if err := cmp.Or(r.linkBundles(), r.wrapCrun(handlers), r.checkDefault(ctx, settings)); err != nil {
@@ -120,6 +120,7 @@ func (r Runtime) settings(handlers []Handler, imports []string) table {
 			"io.containerd.cri.v1.runtime": table{
 				"restrict_oom_score_adj":                 r.RestrictOOMScore,
 				"device_ownership_from_security_context": r.NonRootDevices,
+				"enable_selinux":                         r.labelsPods(readSELinux()),
 				"cdi_spec_dirs":                          []string{"/etc/cdi", "/var/run/cdi"},
 				"cni": table{
 					"bin_dirs":              cniPlugins,

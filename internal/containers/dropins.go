@@ -91,7 +91,7 @@ func readDropIn(path string) (string, error) {
 }
 
 // Inputs is comparable, and changes when containerd would be configured differently.
-func Inputs() string { return fmt.Sprint(FindHandlers(), readDropIns(DropInDir)) }
+func Inputs() string { return fmt.Sprint(FindHandlers(), readDropIns(DropInDir), readSELinux()) }
 
 // CheckDropIns returns the mistakes that can be seen without containerd.
 func CheckDropIns() (err error) {

@@ -28,13 +28,15 @@ type Runtime struct {
 	RestrictOOMScore bool
 	// NonRootDevices gives a container's devices to the user and group that it runs as.
 	NonRootDevices bool
+	// DisableSELinux leaves pods unconfined on a host that could confine them.
+	DisableSELinux bool
 	// Snapshotter is "overlayfs", which is the default, or "native".
 	Snapshotter string
 	// PauseImage, if set, takes the place of the built-in sandbox image.
 	PauseImage string
 	// DefaultHandler, if set, runs the pods that name no RuntimeClass.
 	DefaultHandler string
-	// Report, if set, hears at each start what is wrong with the drop-ins.
+	// Report, if set, hears at each start what is wrong with the drop-ins, or with SELinux.
 	Report func(error)
 	// ProxyEnv holds the proxy variables for image pulls, as NAME=value.
 	ProxyEnv []string

@@ -47,4 +47,9 @@ var workloadsCatalog = []Declaration{
 		Meaning: "Another CNI enforces a policy that admits DNS by selecting the pods of kube-dns. Muster's CoreDNS runs on each node and in no pod, so the pods under that policy resolve no name.",
 		Fix:     "admit UDP and TCP port 10053 of the nodes: for Cilium as the entity host, for Calico by their addresses; docs/dns.md has both rules",
 	},
+	{
+		Code: PodsUnconfined, Kind: "Workloads", Severity: Warning,
+		Meaning: "The host enforces SELinux, and its policy has no rules for containers. Pods run, and SELinux keeps them neither from the host nor from each other.",
+		Fix:     "install the package container-selinux, and pods that start from then on are confined; or set selinux to false, and restart Muster",
+	},
 }

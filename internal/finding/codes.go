@@ -88,6 +88,7 @@ const (
 	CNIMissing         Code = "cni-missing"
 	DNSCustomInvalid   Code = "dns-custom-invalid"
 	DNSPolicyUnmatched Code = "dns-policy-unmatched"
+	PodsUnconfined     Code = "pods-unconfined"
 
 	RoleAwaited    Code = "role-awaited"
 	FirewallClosed Code = "firewall-closed"

@@ -49,7 +49,7 @@ func (m *machine) installation() service.Installation {
 type binary struct{ path, digest string }
 
 // architectures has what `uname -m` says on a machine that runs each kind of program.
-var architectures = map[elf.Machine]string{elf.EM_X86_64: "x86_64", elf.EM_AARCH64: "aarch64"}
+var architectures = map[elf.Machine][]string{elf.EM_X86_64: {"x86_64"}, elf.EM_AARCH64: {"aarch64"}, elf.EM_ARM: {"armv7l", "armv8l"}}
 
 // readBinaries returns them by architecture. Those that the file names come before the running one.
 func readBinaries(paths []string) (map[string]binary, error) {
@@ -64,8 +64,10 @@ func readBinaries(paths []string) (map[string]binary, error) {
 			return nil, finding.New(finding.ConfigInvalid, "%s is not a Linux program that can be read", path).With("error", "%v", err).
 				WithFix("under binaries, name the muster from a release's tarball")
 		}
-		if architecture := architectures[program.Machine]; binaries[architecture].path == "" {
-			binaries[architecture] = binary{path, service.Digest(path)}
+		for _, architecture := range architectures[program.Machine] {
+			if binaries[architecture].path == "" {
+				binaries[architecture] = binary{path, service.Digest(path)}
+			}
 		}
 		_ = program.Close()
 	}
@@ -116,9 +118,9 @@ func (m *machine) look(ctx context.Context, binaries map[string]binary) error {
 	if i := slices.IndexFunc(service.Binaries, func(path string) bool { return digests[path] != "" }); i >= 0 {
 		m.installed = service.Binaries[i]
 	}
-	if m.binary = binaries[architecture]; m.binary.path == "" || architecture == "" {
+	if m.binary = binaries[architecture]; m.binary.path == "" {
 		return finding.New(finding.HostUnsupported, "%s is a %.32q machine, and there is no Muster for that here", m.Address, architecture).
-			WithFix("Muster runs on x86_64 and aarch64: under binaries in the file, name one for each that the hosts have")
+			WithFix("Muster runs on x86_64, aarch64 and armv7l: under binaries in the file, name one for each that the hosts have")
 	}
 	if m.program, m.uploaded = stagedBinary, digests[stagedBinary] == m.binary.digest; digests[m.installed] == m.binary.digest {
 		m.program = m.installed

@@ -24,12 +24,14 @@ const (
 	Kubectl   = "kubectl"
 	Crictl    = "crictl"
 	Pause     = "pause"
+	Shim      = "containerd-shim-runc-v2"
+	Runc      = "runc"
 	// PolicyStep is the CNI plugin that waits for a pod's NetworkPolicies.
 	PolicyStep = "muster-policy"
 )
 
 // NodeSet is all that a running node needs.
-var NodeSet = []string{Node, "containerd-shim-runc-v2", "runc", "bridge", "host-local", "portmap", PolicyStep, Pause}
+var NodeSet = []string{Node, Shim, Runc, "bridge", "host-local", "portmap", PolicyStep, Pause}
 
 // Programs is a directory of unpacked programs.
 type Programs struct{ Dir string }

@@ -22,8 +22,8 @@ import (
 func (w *Worker) runtime(programs payload.Programs) containers.Runtime {
 	return containers.Runtime{
 		Paths: w.Node.Paths, Programs: programs, Outside: w.Node.Local.RuntimeEndpoint, Snapshotter: w.Node.Local.Snapshotter, PauseImage: w.Node.Config.PauseImage,
-		ProxyEnv: containers.ProxyVariables(os.Environ()), NonRootDevices: w.Node.Config.NonRootDevices,
-		DefaultHandler: w.Node.Config.DefaultRuntime, Report: func(problems error) { w.Env.Board.SetAll("containerd's drop-ins", problems) },
+		ProxyEnv: containers.ProxyVariables(os.Environ()), NonRootDevices: w.Node.Config.NonRootDevices, DisableSELinux: w.Node.Config.DisableSELinux,
+		DefaultHandler: w.Node.Config.DefaultRuntime, Report: func(problems error) { w.Env.Board.SetAll("containerd's configuration", problems) },
 		SystemdCgroups: host.SystemdCgroups(), RestrictOOMScore: !host.CanLowerOOMScore(), OtherCNI: w.Node.Settings.Backend() == roster.NoBackend,
 	}
 }
@@ -45,7 +45,7 @@ func (w *Worker) startRuntime(ctx context.Context, runtime containers.Runtime) (
 	containerd := w.Children.Start(w.checkedAtRestarts(runtime))
 	w.keep(ctx, "containerd's settings", loop.CheckInterval, func(context.Context) error {
 		if now := containers.Inputs(); now != w.inputs.Get() {
-			w.Env.Log.Info("this machine's runtimes or containerd's drop-ins have changed; restarting containerd")
+			w.Env.Log.Info("this machine's runtimes, SELinux or containerd's drop-ins have changed; restarting containerd")
 			w.inputs.Set(now)
 			containerd.Restart()
 		}

@@ -183,6 +183,15 @@ func TestRuntimes(t *testing.T) {
 		s1.WantReady()
 		testkit.Equal(t, runsWithCrun(c.WantPodRuns(s1)), true)
 	})
+	c.Run("a device is handed over by CDI", func(t *testing.T, c *harness.Cluster) {
+		// With no device plugin to ask for it, a pod's annotation does not reach the runtime, so this goes by the CRI.
+		s1.WriteFile("/etc/cdi/toy.json", `{"cdiVersion": "0.6.0", "kind": "example.test/toy", "devices": [{"name": "one",
+			"containerEdits": {"deviceNodes": [{"path": "/dev/toy", "hostPath": "/dev/zero"}]}}]}`, 0o644)
+		s1.WriteFile("/root/pod.json", `{"metadata": {"name": "`+earlier.Name()+`", "namespace": "default", "uid": "toy"}, "linux": {}}`, 0o644)
+		s1.WriteFile("/root/toy.json", `{"metadata": {"name": "toy"}, "image": {"image": "`+image.Name+`"}, "CDI_devices": [{"name": "example.test/toy=one"}]}`, 0o644)
+		spec := s1.Shell(`muster crictl inspect "$(muster crictl create --no-pull "$(muster crictl pods --quiet --name "$1")" /root/toy.json /root/pod.json)"`, earlier.Name())
+		testkit.Contains(t, spec, `"path": "/dev/toy"`)
+	})
 	c.Run("drop-ins are tried before they are used", func(t *testing.T, c *harness.Cluster) {
 		const dir = "/etc/muster/containerd.d/"
 		testkit.Contains(t, s1.Output("muster", "crictl", "info"), "/etc/cdi", "/var/run/cdi")

@@ -60,6 +60,11 @@ func TestTheDebUnderSystemd(t *testing.T) {
 	testkit.Equal(t, m.Shell("cat /root/notes/log"), "start")
 	t.Log("it has outlived a restart")
 
+	hung := m.Shell(`pid=$(systemctl show --property MainPID --value muster); kill -STOP "$pid"; echo "$pid"`)
+	eventually(c, m, "systemd has replaced the supervisor that hung", `[ "$(systemctl show --property MainPID --value muster)" != `+hung+` ]; systemctl is-active muster; muster status`)
+	testkit.Equal(t, m.Shell("cat /root/notes/log"), "start")
+	t.Log("it has outlived the watchdog")
+
 	m.Reboot()
 	eventually(c, m, "the pod has started again", `[ "$(grep -c start /root/notes/log)" = 2 ]`)
 	testkit.Equal(t, m.Shell("cat /root/notes/log"), "start\nhook\nstop\nstart")
@@ -69,15 +74,19 @@ func TestTheDebUnderSystemd(t *testing.T) {
 	testkit.Equal(t, m.Shell(traces), before)
 }
 
-func TestTheArm64PackageRunsAPod(t *testing.T) {
+func TestTheArm64PackageRunsAPod(t *testing.T) { runPackage(t, vm.Pi, "arm64", "aarch64") }
+
+func TestTheARMv7PackageRunsAPod(t *testing.T) { runPackage(t, vm.OldPi, "arm", "armv7l") }
+
+func runPackage(t *testing.T, model vm.Model, architecture, processor string) {
 	c := harness.Start(t, lab.IPv4)
-	m, archive := vm.Pi.New(t, c, "pi"), filepath.Join(t.TempDir(), "workload.tar")
-	c.Must(image.BuildFor("arm64", archive, image.Name))
-	m.Copy(harness.Built(t, "dist/muster-linux-arm64.deb", "test-vm"), "/root/muster.deb")
+	m, archive := model.New(t, c, "pi"), filepath.Join(t.TempDir(), "workload.tar")
+	c.Must(image.BuildFor(architecture, archive, image.Name))
+	m.Copy(harness.Built(t, "dist/muster-linux-"+architecture+".deb", "test-vm"), "/root/muster.deb")
 	m.Copy(archive, "/var/lib/muster/images/workload.tar")
 	m.Boot()
 	// The image has no record of its packages.
-	testkit.Contains(t, m.Shell("uname -m; dpkg --install --ignore-depends=nftables,ca-certificates /root/muster.deb; muster install server --timeout 18m --disable metrics-server"), "aarch64", "pi has joined")
+	testkit.Contains(t, m.Shell("uname -m; dpkg --install --ignore-depends=nftables,ca-certificates /root/muster.deb; muster install server --timeout 18m --disable metrics-server"), processor, "pi has joined")
 	t.Log("the server is ready")
 
 	// A host port takes portmap, besides the plugins that every pod needs.
@@ -88,4 +97,5 @@ func TestTheArm64PackageRunsAPod(t *testing.T) {
 		return err
 	})
 	testkit.Contains(t, m.Shell("muster crictl pods"), "web")
+	m.Shell("muster backup create; muster backup verify /var/lib/muster/backups/*")
 }

@@ -42,6 +42,8 @@ var (
 	PC = Model{imageDir, "ttyS0", []string{"qemu-system-x86_64", "-machine", "q35", "-smp", "1", "-m", "1536"}}
 	// Pi has the processor of a Raspberry Pi 4, and a script for its init.
 	Pi = Model{imageDir + "-arm64", "ttyAMA0", []string{"qemu-system-aarch64", "-machine", "virt", "-cpu", "cortex-a72", "-smp", "2", "-m", "2048"}}
+	// OldPi is a Pi with the 32-bit processor of a Raspberry Pi 2.
+	OldPi = Model{imageDir + "-arm", "ttyAMA0", []string{"qemu-system-arm", "-machine", "virt,highmem=off", "-cpu", "cortex-a7", "-smp", "2", "-m", "2048", "-initrd", "/proc/self/fd/7"}}
 )
 
 // Machine is a virtual machine. Its steps end the test if they fail.
@@ -49,6 +51,8 @@ type Machine struct {
 	Name string
 	// Addresses are the machine's own, IPv4 first.
 	Addresses []netip.Addr
+	// KernelArguments are added at the next Boot.
+	KernelArguments string
 
 	t      *testing.T
 	c      *harness.Cluster
@@ -122,7 +126,7 @@ func (m *Machine) Boot() {
 	if m.agent != nil {
 		m.t.Fatalf("%s is on already", m.Name)
 	}
-	// A lab host has a /tmp of its own, so the files are handed over open, as descriptors 3 to 6.
+	// A lab host has a /tmp of its own, so the files are handed over open, as descriptors 3 to 7.
 	kernel, err := os.Open(filepath.Join(m.model.image, "kernel"))
 	m.must(err)
 	defer func() { _ = kernel.Close() }()
@@ -133,6 +137,10 @@ func (m *Machine) Boot() {
 		defer func() { _ = file.Close() }()
 		files = append(files, file)
 	}
+	if initrd, err := os.Open(filepath.Join(m.model.image, "initrd")); err == nil {
+		defer func() { _ = initrd.Close() }()
+		files = append(files, initrd)
+	}
 	last := m.Addresses[0].AsSlice()
 	ctx, cut := context.WithCancel(context.Background())
 	m.cut = cut
@@ -140,7 +148,7 @@ func (m *Machine) Boot() {
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-accel", "tcg,thread=multi",
 		// A slow machine must not take its slowness for a fault, and has no real CPU to shield.
 		"-kernel", "/proc/self/fd/3", "-append", "root=/dev/nvme0n1 rootwait rw console="+m.model.serial+" quiet panic=-1 mitigations=off no_timer_check nowatchdog "+
-			"tsc=reliable cryptomgr.notests systemd.default_timeout_start_sec=1200 systemd.show_status=yes",
+			"tsc=reliable cryptomgr.notests systemd.default_timeout_start_sec=1200 systemd.show_status=yes "+m.KernelArguments,
 		"-drive", "id=disk,if=none,format=raw,cache=unsafe,file.locking=off,file=/proc/self/fd/4", "-device", "nvme,drive=disk,serial=disk",
 		"-serial", "file:/proc/self/fd/5",
 		// As the first virtio device, this is the /dev/vport0p1 that the image's agent opens.

@@ -30,13 +30,19 @@ Restart=always
 StandardOutput=journal+console
 `
 
-// startAgent boots a machine, and has its systemd run an agent. It does not wait for the node.
-func startAgent(t *testing.T, c *harness.Cluster, name string) *vm.Machine {
+// newAgent adds a machine that is off, and has a unit for an agent.
+func newAgent(t *testing.T, c *harness.Cluster, name string) *vm.Machine {
 	m := vm.New(t, c, name)
 	m.Copy(harness.Binary(t), "/usr/local/bin/muster")
 	m.Copy(harness.Workload(t), "/var/lib/muster/images/workload.tar")
 	m.WriteFile("/etc/muster/token.env", "MUSTER_TOKEN="+c.Token(cluster.Agent)+"\n", 0o600)
 	m.WriteFile("/etc/systemd/system/muster.service", agentUnit, 0o644)
+	return m
+}
+
+// startAgent boots a machine, and has its systemd run an agent. It does not wait for the node.
+func startAgent(t *testing.T, c *harness.Cluster, name string) *vm.Machine {
+	m := newAgent(t, c, name)
 	m.Boot()
 	m.Shell("systemctl start muster")
 	t.Log(name, "has booted")

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"runtime"
 	"strconv"
 
 	"go.etcd.io/etcd/server/v3/etcdmain"
@@ -25,6 +26,12 @@ func main() {
 }
 
 func runEtcd() error {
+	// etcd runs on 32-bit ARM only if it is asked to. It does not read this elsewhere, and would warn of it.
+	if runtime.GOARCH == "arm" {
+		if err := os.Setenv("ETCD_UNSUPPORTED_ARCH", runtime.GOARCH); err != nil {
+			return err
+		}
+	}
 	etcdmain.Main(os.Args)
 	return nil
 }

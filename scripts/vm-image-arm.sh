@@ -1,8 +1,10 @@
 #!/bin/sh
-# Makes the kernel and the disk of the tests' arm64 machine in the directory $1. Packages are only
-# unpacked: running their scripts would need an emulator registered with this machine's kernel.
+# Makes the kernel and the disk of the tests' machine for $2, which is arm64 or arm, in the directory $1.
+# Packages are only unpacked: running their scripts would need an emulator registered with this machine's kernel.
 set -eu
 out=$1
+architecture=arm64 kernel=linux-image-cloud-arm64
+[ "$2" != arm ] || architecture=armhf kernel=linux-image-armmp-lpae,busybox-static
 PATH=$PATH:/usr/sbin:/sbin
 
 command -v qemu-system-aarch64 >/dev/null && command -v depmod >/dev/null && command -v mke2fs >/dev/null || {
@@ -14,11 +16,12 @@ scratch=$(mktemp -d "$out/scratch.XXXXXX")
 trap 'rm -rf --one-file-system "$scratch"' EXIT
 chmod 755 "$scratch"
 root=$scratch/root
-mmdebstrap --quiet --variant=extract --architectures=arm64 --skip=check/qemu \
-	--include=linux-image-cloud-arm64,tiny-initramfs,base-files,dash,coreutils,diffutils,libc-bin,dpkg,mount,grep,kmod,iproute2,nftables,qemu-guest-agent \
+mmdebstrap --quiet --variant=extract --architectures=$architecture --skip=check/qemu \
+	--include=$kernel,tiny-initramfs,base-files,dash,coreutils,diffutils,libc-bin,dpkg,mount,grep,kmod,iproute2,nftables,qemu-guest-agent \
 	bookworm "$root"
 
-depmod --basedir "$root" "$(basename "$root"/lib/modules/*)"
+release=$(basename "$root"/lib/modules/*)
+depmod --basedir "$root" "$release"
 mkdir -p "$root/proc" "$root/sys" "$root/run" "$root/var/lib/dpkg/info" "$root/var/lib/dpkg/updates"
 : >"$root/var/lib/dpkg/status"
 echo root:x:0:0::/root:/bin/sh >"$root/etc/passwd"
@@ -45,6 +48,27 @@ until [ -e /dev/vport0p1 ]; do sleep 1; done
 qemu-ga --method=virtio-serial --path=/dev/vport0p1 --statedir=/run
 END
 chmod 755 "$root/sbin/init"
+
+# This kernel has neither the disk's driver nor the file system's built in.
+if [ "$2" = arm ]; then
+	early=$scratch/early
+	mkdir -p "$early/dev" "$early/root"
+	cp "$root/bin/busybox" "$early/"
+	echo '#!/busybox sh' >"$early/init"
+	modprobe --dirname "$root" --set-version "$release" --show-depends --all crc32c_generic nvme ext4 | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
+		while read -r module; do
+			cp "$module" "$early/"
+			echo "/busybox insmod /${module##*/}" >>"$early/init"
+		done
+	cat >>"$early/init" <<-'END'
+		/busybox mount -t devtmpfs devtmpfs /dev
+		until [ -e /dev/nvme0n1 ]; do /busybox sleep 1; done
+		/busybox mount -t ext4 /dev/nvme0n1 /root
+		exec /busybox switch_root /root /sbin/init
+	END
+	chmod 755 "$early/init"
+	(cd "$early" && find . | busybox cpio -o -H newc) >"$out/initrd"
+fi
 
 mv "$root"/boot/vmlinuz-* "$out/kernel"
 mke2fs -q -t ext4 -d "$root" "$scratch/disk" 6G
