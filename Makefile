@@ -43,12 +43,13 @@ UPSTREAM_TAGS := no_btrfs,no_devmapper,no_zfs,grpcnotrace
 COMPACT := muster k8s.io sigs.k8s.io go.yaml.in go.uber.org $(addprefix github.com/,minio goccy pelletier json-iterator fxamacker prometheus spf13 vishvananda)
 
 # The programs built from upstream/go.mod, and the main package of each.
-GO_PROGRAMS := datastore control node kubectl crictl containerd-shim-runc-v2 bridge host-local portmap loopback muster-policy
+GO_PROGRAMS := datastore control node kubectl crictl containerd-shim-runc-v2 bridge host-local portmap loopback muster-policy muster-mesh
 main.datastore := ./cmd/datastore
 main.control := ./cmd/control
 main.node := ./cmd/node
 main.kubectl := ./cmd/kubectl
 main.muster-policy := ./cmd/muster-policy
+main.muster-mesh := ./cmd/muster-mesh
 main.crictl := sigs.k8s.io/cri-tools/cmd/crictl
 main.containerd-shim-runc-v2 := github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2
 main.bridge := github.com/containernetworking/plugins/plugins/main/bridge
@@ -63,7 +64,7 @@ base.crictl := node
 base.containerd-shim-runc-v2 := node
 base.runc := containerd-shim-runc-v2
 base.bridge := containerd-shim-runc-v2
-$(foreach plugin,host-local portmap loopback muster-policy,$(eval base.$(plugin) := bridge))
+$(foreach plugin,host-local portmap loopback muster-policy muster-mesh,$(eval base.$(plugin) := bridge))
 
 # SMALL=1 compresses as for a release, which takes minutes instead of seconds.
 LEVEL := $(if $(SMALL),19,3)
@@ -165,11 +166,12 @@ clean: ## Remove everything that was built
 	rm -rf bin build dist
 
 $(OUT)/datastore: $(call sources,upstream/cmd/datastore upstream/internal/snapshot upstream/internal/multicall)
-$(OUT)/control: $(filter-out upstream/internal/node% upstream/internal/helm% upstream/internal/snapshot%,$(call sources,upstream/cmd/control upstream/internal/*))
+$(OUT)/control: $(filter-out upstream/internal/node% upstream/internal/mesh% upstream/internal/helm% upstream/internal/snapshot%,$(call sources,upstream/cmd/control upstream/internal/*))
 $(OUT)/node: $(call sources,upstream/cmd/node upstream/internal/node upstream/internal/multicall upstream/internal/pulse)
 $(OUT)/kubectl: $(call sources,upstream/cmd/kubectl $(wildcard upstream/internal/helm))
 $(OUT)/muster-policy: $(call sources,upstream/cmd/muster-policy)
-$(addprefix $(OUT)/,datastore control node kubectl): $(call sources,contract)
+$(OUT)/muster-mesh: $(call sources,upstream/cmd/muster-mesh upstream/internal/mesh)
+$(addprefix $(OUT)/,datastore control node kubectl muster-mesh): $(call sources,contract)
 
 # One shim runs for every pod, and it speaks only ttrpc.
 $(OUT)/containerd-shim-runc-v2: UPSTREAM_TAGS := $(UPSTREAM_TAGS),no_grpc

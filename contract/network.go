@@ -10,6 +10,8 @@ type NetworkParts struct {
 	KubeProxy bool             `json:"kubeProxy"`
 	Policy    *PolicyConfig    `json:"policy,omitempty"`
 	ServiceLB *ServiceLBConfig `json:"serviceLB,omitempty"`
+	// MeshPlan is a file that exists while the mesh is in use.
+	MeshPlan string `json:"meshPlan"`
 }
 
 // PolicyConfig is what a node needs to enforce NetworkPolicy.

@@ -5,6 +5,8 @@ import "net/netip"
 // OverlayPlan is the file by which the "network" child sets up the overlay.
 type OverlayPlan struct {
 	Tunnels []Tunnel `json:"tunnels"`
+	// Retired are the devices of the backends that are not in use. What they have left is removed.
+	Retired []Device `json:"retired,omitempty"`
 }
 
 // Tunnel is the overlay of one IP family.
@@ -23,9 +25,8 @@ type Device struct {
 	MTU     int          `json:"mtu"`
 	Self    Endpoint     `json:"self"`
 
-	VNI           int    `json:"vni,omitempty"`
-	RouteProtocol int    `json:"routeProtocol,omitempty"`
-	KeyFile       string `json:"keyFile,omitempty"`
+	VNI           int `json:"vni,omitempty"`
+	RouteProtocol int `json:"routeProtocol,omitempty"`
 }
 
 // Endpoint is one node's end of a tunnel.
@@ -35,5 +36,4 @@ type Endpoint struct {
 	Address netip.Addr   `json:"address"`
 	PodCIDR netip.Prefix `json:"podCIDR"`
 	MAC     string       `json:"mac,omitempty"`
-	Key     string       `json:"key,omitempty"`
 }

@@ -1,13 +1,13 @@
 #!/bin/sh
 # Installs the Debian packages that building and testing Muster need, and that
-# are not there yet; those for the dashboard's tests only if given "tests", and those for odd hosts if given "long-tests".
+# are not there yet; those for the dashboard's tests only if given "tests", and those for odd hosts and benchmarks if given "long-tests".
 # With GOARCH set to another architecture it adds the cross tools.
 set -eu
 
 packages="gcc libc6-dev pkg-config libseccomp-dev nftables iproute2 util-linux busybox-static strace mmdebstrap openssh-client libwrap0 sudo iptables zstd"
 # Only the tests need these, and they are large.
 [ "${1:-}" != tests ] || packages="$packages chromium chromium-driver fonts-dejavu-core node-typescript"
-[ "${1:-}" != long-tests ] || packages="$packages btrfs-progs xfsprogs rpm libyajl2"
+[ "${1:-}" != long-tests ] || packages="$packages btrfs-progs xfsprogs rpm libyajl2 iperf3 wireguard-tools"
 
 if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
 	cat >&2 <<-END

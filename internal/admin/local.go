@@ -35,6 +35,11 @@ func (s *Socket) status(ctx context.Context, _ wire.None) (api.Status, error) {
 		ID: view.Cluster.ID, Generation: view.Cluster.Generation.ID, Settings: view.Cluster.Settings,
 		Members: len(view.Peers), Servers: len(view.Servers("")), ServersInReach: len(links), Awaits: roster.Awaited(view.Peers),
 	}
+	for _, peer := range view.Peers {
+		if peer.FormerBackend != "" {
+			status.Cluster.Unmoved = append(status.Cluster.Unmoved, peer.Name)
+		}
+	}
 	if now, known := view.Peer(self.ID); known {
 		status.Node.Voter = now.Voter
 	}

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 
@@ -39,6 +40,11 @@ func (s *Settings) set(ctx context.Context, request api.SettingRequest) (after r
 		})
 	}
 	err = s.Roster.Change(ctx, func(members *roster.State) (err error) {
+		if backend := plan.ClusterSettingsIn(cfg).FlannelBackend; backend != "" {
+			err = cmp.Or(checkBackendUnpinned(backend, servers), members.MoveBackend(backend))
+			after = members.Cluster.Settings
+			return err
+		}
 		after, err = changeSetting(members.Cluster.Settings, request.Key, plan.ClusterSettingsIn(cfg), servers)
 		members.EditCluster(func(c *roster.Cluster) { c.Settings = after })
 		return err
@@ -64,6 +70,17 @@ func changeSetting(now roster.Settings, key string, wanted roster.Settings, serv
 		}
 	}
 	return after, nil
+}
+
+// checkBackendUnpinned refuses a move after which a server would not start.
+func checkBackendUnpinned(backend string, servers []protocol.ServerSettings) error {
+	for _, server := range servers {
+		if given := server.Settings.FlannelBackend; given != "" && !roster.SameBackend(given, backend) {
+			return finding.New(finding.SettingConflict, "%s is given %s as its flannel-backend, and would not start again in a cluster that has another", server.Server, given).
+				WithFix("remove it there, where %s says that it is set, and restart that server", finding.Command("muster", "config", "show"))
+		}
+	}
+	return nil
 }
 
 // changeBackupSetting is changeSetting for the schedule, the retention and S3.

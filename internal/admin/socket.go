@@ -20,6 +20,7 @@ import (
 	"muster/internal/latest"
 	"muster/internal/loop"
 	"muster/internal/plan"
+	"muster/internal/podnet"
 	"muster/internal/protocol"
 	"muster/internal/quorum"
 	"muster/internal/roster"
@@ -52,6 +53,7 @@ type Local struct {
 	Children *supervise.Group
 	Ready    latest.View[bool]
 	Renewal  *keys.Renewal
+	Ways     podnet.Ways
 	// ShutDown is that of the worker.
 	ShutDown func() bool
 	Probe    func(context.Context, protocol.MemberList) (doctor.Row, error)
@@ -148,7 +150,8 @@ func (s *Socket) operations() wire.Router {
 	api.CheckRestart.Handle(router, func(ctx context.Context, _ wire.None) (wire.None, error) {
 		return wire.None{}, identity.CheckStart(ctx, s.Reload, s.Role)
 	})
-	api.ListMembers.Handle(router, s.listMembers)
+	api.ListMembers.Handle(router, s.listMembersAndWays)
+	api.Ping.Handle(router, s.ping)
 	api.ProbePeers.Handle(router, s.probePeers)
 	api.ListCertificates.Handle(router, s.listCertificates)
 	api.RenewCertificates.Handle(router, s.renewCertificates)

@@ -22,6 +22,8 @@ const (
 	RenewCertificates Operation[wire.None, Certificates]   = "certs-renew"
 	// ProbePeers has this node probe the others.
 	ProbePeers Operation[wire.None, doctor.Matrix] = "probe-peers"
+	// Ping sends one echo to another node, over the pods' network.
+	Ping Operation[PingRequest, Pong] = "ping"
 	// AddSeed gives it one more address at which to look for servers.
 	AddSeed Operation[address.Endpoint, wire.None] = "repoint"
 	// GetPlaces lets a command find the backups of a server that was given its settings as flags.

@@ -7,6 +7,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/logbook"
+	"muster/internal/podnet"
 	"muster/internal/roster"
 	"muster/internal/supervise"
 )
@@ -48,6 +49,8 @@ type ClusterStatus struct {
 	Quorum bool `json:"quorum,omitempty"`
 	// Awaits is the duty that no member of a split cluster has yet.
 	Awaits string `json:"awaits,omitempty"`
+	// Unmoved names the members that have yet to follow a change of the backend.
+	Unmoved []string `json:"unmoved,omitempty"`
 	// Term rises with each election in etcd.
 	Term uint64 `json:"term,omitempty"`
 }
@@ -79,9 +82,11 @@ type Member struct {
 	PodCIDRs   []netip.Prefix `json:"podCIDRs"`
 	Muster     string         `json:"muster"`
 	Kubernetes string         `json:"kubernetes"`
-	Joined     time.Time      `json:"joined,omitzero"`
-	LastSeen   time.Time      `json:"lastSeen,omitzero"`
-	Vitals     *join.Vitals   `json:"vitals,omitempty"`
+	// Way is that from this node, over the mesh.
+	Way      *podnet.Way  `json:"way,omitempty"`
+	Joined   time.Time    `json:"joined,omitzero"`
+	LastSeen time.Time    `json:"lastSeen,omitzero"`
+	Vitals   *join.Vitals `json:"vitals,omitempty"`
 	// Trouble is its first error, or the finding that it is offline.
 	Trouble *finding.Finding `json:"trouble,omitempty"`
 	// Replaceable is set while the next machine that asks may have its name.
@@ -127,4 +132,19 @@ type Consequences struct {
 type LogRequest struct {
 	Node string
 	logbook.Cursor
+}
+
+// PingRequest names a member. Retry first has the mesh look anew for a direct way.
+type PingRequest struct {
+	Node  string
+	Retry bool
+}
+
+// Pong is what became of one echo.
+type Pong struct {
+	Node      string        `json:"node"`
+	Backend   string        `json:"backend"`
+	Answered  bool          `json:"answered"`
+	RoundTrip time.Duration `json:"roundTrip"`
+	Way       *podnet.Way   `json:"way,omitempty"`
 }

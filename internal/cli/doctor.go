@@ -104,6 +104,8 @@ func matrixCell(row doctor.Row, to string) string {
 			return "✗ no answer"
 		case path.To.OverlayAddress.IsValid() && !path.Overlay:
 			return "✗ overlay"
+		case path.Way != nil && !path.Blackhole:
+			cell = "✓ " + path.Way.String()
 		case path.Blackhole:
 			return fmt.Sprintf("✗ MTU %d", path.PathMTU)
 		case path.To.KubeletPort != 0 && !path.TCP:

@@ -100,7 +100,7 @@ func roleOf(member api.Member) string {
 }
 
 func printMembers(out io.Writer, list api.Members) {
-	rows := [][]string{{"NAME", "ROLE", "STATE", "ADDRESSES", "POD RANGE", "KUBERNETES", "ID"}}
+	rows := [][]string{{"NAME", "ROLE", "STATE", "ADDRESSES", "POD RANGE", "KUBERNETES", "ID", "PATH"}}
 	for _, member := range list.Members {
 		condition := "online"
 		if !member.Online {
@@ -120,9 +120,10 @@ func printMembers(out io.Writer, list api.Members) {
 		} else if slices.Contains(member.Duties, roster.EtcdDuty) && !member.Voter {
 			condition += ", no vote yet"
 		}
-		rows = append(rows, []string{member.Name, roleOf(member), condition, spaced(member.Addresses), spaced(member.PodCIDRs), member.Kubernetes, member.ID})
+		rows = append(rows, []string{member.Name, roleOf(member), condition, spaced(member.Addresses), spaced(member.PodCIDRs), member.Kubernetes, member.ID, describeWay(member)})
 	}
 	console.Table(out, rows)
+	printFixes(out, list)
 }
 
 func joinsCommand() *cobra.Command {

@@ -83,7 +83,7 @@ func newRoot() *cobra.Command {
 		{"Run a node", []*cobra.Command{runCommand(roster.Server), runCommand(roster.Agent), leaveCommand(), rejoinCommand(), resetCommand(), repointCommand()}},
 		{"Manage the cluster", []*cobra.Command{tokenCommand(), nodeCommand(), endpointCommand(), kubeconfigCommand(), kubectlCommand(), crictlCommand(), imagesCommand()}},
 		{"Keep it safe", []*cobra.Command{backupCommand(), volumeCommand(), recoverCommand(), certsCommand(), secretsCommand()}},
-		{"Find out what is wrong", []*cobra.Command{statusCommand(), logsCommand(), uiCommand(), doctorCommand(), joinsCommand(), explainCommand(), labcli.Command()}},
+		{"Find out what is wrong", []*cobra.Command{statusCommand(), logsCommand(), uiCommand(), doctorCommand(), pingCommand(), joinsCommand(), explainCommand(), labcli.Command()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
 		for _, command := range group.commands {

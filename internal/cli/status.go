@@ -13,6 +13,8 @@ import (
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/finding"
+	"muster/internal/podnet"
+	"muster/internal/roster"
 	"muster/internal/supervise"
 	"muster/internal/wire"
 )
@@ -79,6 +81,7 @@ func printStatus(out io.Writer, status api.Status) {
 			{"Addresses", fmt.Sprintf("%s, pods in %s", spaced(self.Addresses), spaced(self.PodCIDRs))},
 			{"Cluster", fmt.Sprintf("%s, members: %d, servers in reach: %d of %d", cluster.ID, cluster.Members, cluster.ServersInReach, cluster.Servers)},
 			{"Versions", fmt.Sprintf("Muster %s, Kubernetes %s", self.Muster, self.Kubernetes)},
+			{"Pod network", describeBackend(cluster)},
 			{"Components", orDash(describeComponents(status.Components))},
 		}
 	}
@@ -91,6 +94,23 @@ func printStatus(out io.Writer, status api.Status) {
 	}
 	console.Table(out, append(rows, leftoverRows(status)...))
 	printVerdict(out, status.Findings)
+}
+
+func describeBackend(cluster api.ClusterStatus) string {
+	const mostNamed = 5
+	switch backend := cluster.Settings.Backend(); {
+	case len(cluster.Unmoved) > mostNamed:
+		return fmt.Sprintf("moving to %s; yet to follow: %d nodes", backend, len(cluster.Unmoved))
+	case len(cluster.Unmoved) > 0:
+		return "moving to " + backend + "; yet to follow: " + strings.Join(cluster.Unmoved, ", ")
+	case cluster.Settings.FlannelBackend == "":
+		// Nobody has chosen this one.
+		return backend + "; to encrypt it and cross NAT, " + podnet.MoveToMesh
+	case backend == roster.NoBackend:
+		return "another CNI"
+	default:
+		return backend
+	}
 }
 
 func leftoverRows(status api.Status) (rows [][]string) {

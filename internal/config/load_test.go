@@ -107,7 +107,7 @@ func TestDefaults(t *testing.T) {
 	want := &Config{
 		DataDir: "/var/lib/muster", Snapshotter: "overlayfs", ListenPort: 6443, ClusterDomain: "cluster.local",
 		WriteKubeconfig: "/etc/muster/kubeconfig", WriteKubeconfigMode: 0o600, NameReuse: "same-hardware",
-		PrivateRegistry: "/etc/muster/registries.yaml", CertLifetime: 30 * 24 * time.Hour, FlannelBackend: "vxlan",
+		PrivateRegistry: "/etc/muster/registries.yaml", CertLifetime: 30 * 24 * time.Hour, FlannelBackend: "mesh",
 		Backups: Backups{SnapshotSchedule: "0 */12 * * *", SnapshotRetention: 5, S3Endpoint: "s3.amazonaws.com"},
 	}
 	if !reflect.DeepEqual(c, want) {

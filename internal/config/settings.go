@@ -264,9 +264,9 @@ var nodeSettings = []*setting{
 		apply: store(oneOf("baseline", "restricted", "privileged", None), func(c *Config) *string { return &c.PodSecurity }),
 	},
 	{
-		key: "flannel-backend", placeholder: "NAME", byDefault: "vxlan", serverOnly: true,
-		help:  "how pods reach other nodes: vxlan, host-gw, wireguard-native, or none for another CNI",
-		apply: store(oneOf("vxlan", "host-gw", "wireguard-native", "none"), func(c *Config) *string { return &c.FlannelBackend }),
+		key: "flannel-backend", placeholder: "NAME", byDefault: "mesh", serverOnly: true,
+		help:  "how pods reach other nodes: mesh, vxlan, host-gw, wireguard-native, or none for another CNI",
+		apply: store(oneOf("mesh", "vxlan", "host-gw", "wireguard-native", "none"), func(c *Config) *string { return &c.FlannelBackend }),
 	},
 	serverToggle("flannel-external-ip", "run the overlay between the nodes' external addresses", func(c *Config) *bool { return &c.FlannelExternalIP }),
 	{

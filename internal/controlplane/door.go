@@ -94,7 +94,13 @@ func (d *Door) requestsOf(id string) wire.Router {
 		findings := report.Findings[:min(len(report.Findings), protocol.MostFindings)]
 		d.Presence.SetFindings(id, slices.DeleteFunc(findings, func(f *finding.Finding) bool { return f == nil }))
 		d.Presence.SetVitals(id, report.Vitals)
-		return protocol.ReportReply{Time: clock.Now()}, nil
+		return protocol.ReportReply{Time: clock.Now(), From: d.Presence.Source(id)}, nil
+	})
+	protocol.Moved.Handle(requests, func(ctx context.Context, backend string) (wire.None, error) {
+		return wire.None{}, d.Roster.Change(ctx, func(members *roster.State) error {
+			members.Moved(id, backend)
+			return nil
+		})
 	})
 	protocol.Online.Handle(requests, func(ctx context.Context, _ wire.None) (protocol.MemberList, error) {
 		return protocol.MemberList{IDs: d.Reach.Online(ctx)}, nil

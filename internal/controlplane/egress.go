@@ -1,11 +1,13 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"muster/internal/addon/metrics"
 	"muster/internal/address"
@@ -41,10 +43,22 @@ func (e *Egress) connect(ctx context.Context, target address.Endpoint) (net.Conn
 	if target == address.FromAddrPort(metrics.Endpoint(e.Node.Settings)) {
 		return e.dialMetricsServer(ctx)
 	}
-	member, to := tunnelTo(e.Roster.Latest.Get(), target, e.Presence.Connected)
-	if member == nil {
+	holders, to := tunnelsTo(e.Roster.Latest.Get(), target, e.Presence.Connected)
+	if len(holders) == 0 {
 		return (&net.Dialer{}).DialContext(ctx, "tcp", target.String())
 	}
+	var errs []error
+	for _, member := range holders {
+		conn, err := e.through(ctx, member, to)
+		if err == nil {
+			return conn, nil
+		}
+		errs = append(errs, err)
+	}
+	return nil, errs[0]
+}
+
+func (e *Egress) through(ctx context.Context, member *roster.Member, to netip.AddrPort) (net.Conn, error) {
 	if member.Kubeadm {
 		if to == kube.KubeletAddress {
 			to = netip.AddrPortFrom(member.Addresses[0], to.Port())
@@ -72,23 +86,27 @@ func (e *Egress) dialMetricsServer(ctx context.Context) (net.Conn, error) {
 	}
 }
 
-// tunnelTo finds the member behind a target, and the address that it is to dial.
-func tunnelTo(members *roster.State, target address.Endpoint, attached func(id string) bool) (*roster.Member, netip.AddrPort) {
+// tunnelsTo finds the members that may be behind a target, the likeliest first, and the address that they are to dial.
+func tunnelsTo(members *roster.State, target address.Endpoint, attached func(id string) bool) (holders []*roster.Member, to netip.AddrPort) {
 	addr, isAddress := target.Addr()
 	if !isAddress {
-		if target.Port() != kube.KubeletPort {
-			return nil, netip.AddrPort{}
+		switch member := members.Named(target.Host(), roster.Active); {
+		case member == nil:
+		case target.Port() == kube.KubeletPort:
+			return []*roster.Member{member}, kube.KubeletAddress
+		// A name with a dot may be an ExternalName Service's, which no node is to take over.
+		case !strings.Contains(member.Name, "."):
+			return []*roster.Member{member}, netip.AddrPortFrom(member.Addresses[0], target.Port())
 		}
-		return members.Named(target.Host(), roster.Active), kube.KubeletAddress
+		return nil, to
 	}
-	var found *roster.Member
 	for _, member := range members.Members {
-		hosts := slices.Contains(member.Addresses, addr) || slices.ContainsFunc(member.PodCIDRs, func(pods netip.Prefix) bool { return pods.Contains(addr) })
-		// An address can be on record twice, as when DHCP has passed it on. The longest-standing live holder gets it.
-		if member.Phase == roster.Active && hosts &&
-			(found == nil || (attached(member.ID) && (!attached(found.ID) || member.Joined.Before(found.Joined)))) {
-			found = member
+		if member.Phase == roster.Active && (slices.Contains(member.Addresses, addr) || slices.ContainsFunc(member.PodCIDRs, func(pods netip.Prefix) bool { return pods.Contains(addr) })) {
+			holders = append(holders, member)
 		}
 	}
-	return found, netip.AddrPortFrom(addr, target.Port())
+	// An address can be on record twice: at two sites, or when DHCP has passed it on. The longest-standing live holder is asked first.
+	absence := func(member *roster.Member) int { return map[bool]int{false: 1}[attached(member.ID)] }
+	slices.SortFunc(holders, func(a, b *roster.Member) int { return cmp.Or(absence(a)-absence(b), a.Joined.Compare(b.Joined)) })
+	return holders, netip.AddrPortFrom(addr, target.Port())
 }

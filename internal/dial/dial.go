@@ -35,6 +35,8 @@ type Dialer struct {
 	// Proxy, if set, is an http:// proxy to go through by CONNECT. The name and
 	// route stages then concern the proxy.
 	Proxy *url.URL
+	// MSS, if set, limits the size of segments, in both directions.
+	MSS int
 	// Passed, if set, is told of each stage that succeeded, in order, before
 	// Dial returns.
 	Passed func(stage Stage, detail string)
@@ -44,7 +46,7 @@ type Dialer struct {
 // ctx was cancelled. The connection fails once its peer has been silent for
 // about 15 seconds.
 func (d Dialer) Dial(ctx context.Context, target address.Endpoint) (*net.TCPConn, error) {
-	return d.dial(ctx, target, 0)
+	return d.dial(ctx, target, d.MSS)
 }
 
 // DialClamped is Dial with segments of at most mss bytes, in both directions.

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"muster/internal/clock"
 	"muster/internal/finding"
+	"muster/internal/latest"
 	"muster/internal/podnet"
 	"muster/internal/probe"
 	"muster/internal/roster"
@@ -22,6 +24,8 @@ const MaxTargets = 16
 type Path struct {
 	To probe.Target `json:"to"`
 	probe.Result
+	// Way is set under the mesh.
+	Way *podnet.Way `json:"way,omitempty"`
 	// Broken is set by Judge on a path about which there is a finding.
 	Broken bool `json:"broken"`
 }
@@ -57,8 +61,8 @@ func targets(settings roster.Settings, self roster.Peer, peers []roster.Peer, ku
 			if !peer.NoPods {
 				target.KubeletPort = kubeletPort
 			}
-			if backend := podnet.Backend(settings.Backend()); !peer.NoPods && !self.NoPods {
-				target.Backend, target.OverlayAddress, target.OverlayPort = settings.Backend(), backend.EchoAddress(podCIDR), backend.Port(target.Address)
+			if backend := podnet.Backend(cmp.Or(peer.FormerBackend, settings.Backend())); !peer.NoPods && !self.NoPods {
+				target.Backend, target.OverlayAddress, target.OverlayPort = string(backend), backend.EchoAddress(podCIDR), backend.Port(peer.PodCIDRs[0].Addr())
 			}
 			picked = append(picked, target)
 		}
@@ -67,14 +71,25 @@ func targets(settings roster.Settings, self roster.Peer, peers []roster.Peer, ku
 }
 
 // Probe tests the paths from this node to its peers.
-func Probe(ctx context.Context, settings roster.Settings, self roster.Peer, peers []roster.Peer, kubeletPort uint16) Row {
+func Probe(ctx context.Context, settings roster.Settings, self roster.Peer, peers []roster.Peer, kubeletPort uint16, ways podnet.Ways) Row {
 	picked := targets(settings, self, peers, kubeletPort)
+	var meshed []string
+	for _, peer := range peers {
+		if slices.ContainsFunc(picked, func(target probe.Target) bool { return target.Name == peer.Name && roster.IsMesh(target.Backend) }) {
+			meshed = append(meshed, peer.Name)
+			ways.Retry(ctx, peer.ID)
+		}
+	}
+	searchEnd := time.Now().Add(longestSearch)
 	paths := make([]Path, len(picked))
 	var probes sync.WaitGroup
 	for i, target := range picked {
 		probes.Go(func() { paths[i] = Path{To: target, Result: probe.Path(ctx, target)} })
 	}
 	probes.Wait()
+	if len(meshed) > 0 {
+		addWays(ctx, paths, ways, searchEnd)
+	}
 	row := Row{Node: self.Name, Time: clock.Now(), Paths: paths}
 	if !self.NoPods && settings.Backend() != roster.NoBackend {
 		row.Diverted = podnet.Diverted(self.PodCIDRs, settings.ClusterCIDRs)
@@ -82,9 +97,43 @@ func Probe(ctx context.Context, settings roster.Settings, self roster.Peer, peer
 	return row
 }
 
+// longestSearch is how long the mesh looks for a direct way.
+const longestSearch = 4 * time.Second
+
+// addWays waits until each way that answers is direct, or has a reason why not.
+func addWays(ctx context.Context, paths []Path, ways podnet.Ways, end time.Time) {
+	const pause = 100 * time.Millisecond
+	for searching := true; searching; searching = searching && time.Now().Before(end) && latest.Sleep(ctx, pause) {
+		found := ways.List(ctx)
+		searching = false
+		for i, path := range paths {
+			if path.Overlay && roster.IsMesh(path.To.Backend) {
+				way := podnet.WayTo(found, path.To.Name)
+				paths[i].Way, searching = way, searching || way == nil || !way.Direct && way.Fix == ""
+			}
+		}
+	}
+}
+
+// relayed warns once for each pair of nodes.
+func relayed(rows []Row) (found []*finding.Finding) {
+	said := map[[2]string]bool{}
+	for _, row := range rows {
+		for _, path := range row.Paths {
+			pair := [2]string{min(row.Node, path.To.Name), max(row.Node, path.To.Name)}
+			if way := path.Way; way != nil && way.Fix != "" && !said[pair] {
+				said[pair] = true
+				found = append(found, finding.New(finding.PathRelayed, "the pods of %s and %s talk by way of %s", pair[0], pair[1], way.Relay).
+					With("round trip", "%s", podnet.Milliseconds(way.RoundTrip)).WithFix("%s", way.Fix).SeenBy(row.Node))
+			}
+		}
+	}
+	return found
+}
+
 // Judge draws the findings from the rows.
 func Judge(rows []Row) Matrix {
-	matrix := Matrix{Rows: rows, Findings: []*finding.Finding{}}
+	matrix := Matrix{Rows: rows, Findings: append([]*finding.Finding{}, relayed(rows)...)}
 	seenFrom, diverted := map[string]netip.Addr{}, map[string]bool{}
 	for _, row := range rows {
 		if seenFrom[row.Node], diverted[row.Node] = row.SeenFrom, row.Diverted != nil; row.Diverted != nil {
@@ -115,13 +164,11 @@ func Judge(rows []Row) Matrix {
 // behindNAT adds to a blocked overlay that one of its two nodes is seen under another address.
 func behindNAT(f *finding.Finding, backend, name string, source netip.Addr) *finding.Finding {
 	const seen = "%s reaches the server from %s, which is not its own address"
-	const private = "put the nodes on one routed network, or join them by a VPN and give each its VPN address as --node-ip"
-	const external = "if each node has an outside address to itself, give that as --node-external-ip, and start a server with --flannel-external-ip"
-	switch backend {
-	case roster.HostGW:
-		return f.With("NAT", seen, name, source)
-	case roster.WireGuard:
-		return f.With("NAT", seen, name, source).WithFix("%s; %s", f.Fix, external)
+	if roster.IsMesh(backend) {
+		return f
 	}
-	return f.With("NAT", seen+", and VXLAN cannot cross NAT that changes ports", name, source).WithFix("%s; %s", private, external)
+	if backend != roster.HostGW {
+		return f.With("NAT", seen+", and VXLAN cannot cross NAT that changes ports", name, source).WithFix("%s", podnet.MoveToMesh)
+	}
+	return f.With("NAT", seen, name, source).WithFix("%s", podnet.MoveToMesh)
 }

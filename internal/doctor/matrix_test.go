@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"muster/internal/finding"
+	"muster/internal/podnet"
 	"muster/internal/probe"
 	"muster/internal/roster"
 	"muster/internal/roster/rostertest"
@@ -59,7 +60,7 @@ func TestJudge(t *testing.T) {
 	testkit.Equal(t, testkit.JSON(judge(probe.Result{Overlay: true}, behindNAT)), "[]")
 	testkit.HasJSON(t, testkit.JSON(judge(probe.Result{Blackhole: true}, netip.Addr{})), `[{"code": "mtu-blackhole", "observedBy": "a"}]`)
 	testkit.HasJSON(t, testkit.JSON(judge(probe.Result{Reachable: true}, netip.Addr{})), `[{"code": "overlay-blocked", "observedBy": "a"}]`)
-	testkit.Contains(t, judge(probe.Result{}, behindNAT)[0].Text(), "b reaches the server from 198.51.100.7", "VPN")
+	testkit.Contains(t, judge(probe.Result{}, behindNAT)[0].Text(), "b reaches the server from 198.51.100.7", "flannel-backend mesh")
 }
 
 func TestProbesFollowTheBackend(t *testing.T) {
@@ -67,14 +68,14 @@ func TestProbesFollowTheBackend(t *testing.T) {
 	peers[1].External = rostertest.Addresses("203.0.113.9")
 	for backend, want := range map[string]string{
 		roster.VXLAN:     `[{"address": "203.0.113.9", "overlayAddress": "10.42.1.0", "overlayPort": 8472}, {"address": "2001:db8::14", "overlayPort": 8472}]`,
-		roster.WireGuard: `[{"address": "203.0.113.9", "overlayAddress": "10.42.1.0", "overlayPort": 51820}, {"overlayPort": 51821}]`,
+		roster.WireGuard: `[{"address": "203.0.113.9", "overlayAddress": "10.42.1.0", "overlayPort": 51820}, {"overlayPort": 51820}]`,
 		roster.HostGW:    `[{"address": "192.0.2.14", "overlayAddress": "10.42.1.1"}, {"overlayAddress": "fd42:0:0:1::1"}]`,
 		roster.NoBackend: `[{"address": "192.0.2.14", "overlayAddress": ""}, {"overlayAddress": ""}]`,
 	} {
 		picked := targets(roster.Settings{FlannelBackend: backend, FlannelExternalIP: new(true)}, peers[0], peers, 10250)
 		testkit.HasJSON(t, testkit.JSON(picked), want)
 		findings := Judge([]Row{{Node: "n00", Paths: []Path{{To: picked[0], Result: probe.Result{Reachable: true}}}}}).Findings
-		if fix, blocked := map[string]string{roster.VXLAN: "UDP 8472", roster.WireGuard: "UDP 51820", roster.HostGW: "host-gw"}[backend]; blocked {
+		if fix, blocked := map[string]string{roster.VXLAN: "UDP 8472", roster.WireGuard: "muster-mesh", roster.HostGW: "host-gw"}[backend]; blocked {
 			testkit.Contains(t, findings[0].Fix, fix)
 		} else {
 			testkit.Equal(t, len(findings), 0)
@@ -98,4 +99,13 @@ func TestOnlyVXLANToPublicAddressesIsCalledUnencrypted(t *testing.T) {
 			t.Errorf("%s: want %v for VXLAN, and never for WireGuard", address, want)
 		}
 	}
+}
+
+func TestARelayedPairIsOneWarning(t *testing.T) {
+	row := func(from, to string, way podnet.Way) Row {
+		return Row{Node: from, Paths: []Path{{To: probe.Target{Name: to, Backend: roster.Mesh}, Way: &way}}}
+	}
+	byRelay := podnet.Way{Relay: "s1", Fix: "open it"}
+	findings := Judge([]Row{row("a", "b", byRelay), row("b", "a", byRelay), row("c", "a", podnet.Way{Direct: true})}).Findings
+	testkit.HasJSON(t, testkit.JSON(findings), `[{"code": "path-relayed", "severity": "warning", "summary": "the pods of a and b talk by way of s1", "fix": "open it"}]`)
 }

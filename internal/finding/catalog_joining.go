@@ -51,7 +51,7 @@ var joiningCatalog = []Declaration{
 	{
 		Code: OverlayBlocked, Kind: "Reach", Severity: Error,
 		Meaning: "The pod network's packets do not pass between two nodes, so their pods cannot talk. VXLAN cannot cross NAT that changes ports, and host-gw cannot cross a router.",
-		Fix:     "allow UDP 8472, or for WireGuard 51820 and 51821, between all nodes, in both directions",
+		Fix:     "allow UDP 8472 between all nodes, in both directions; or move the cluster to the mesh, which needs only the servers' port",
 	},
 	{
 		Code: RouteDiverted, Kind: "Reach", Severity: Error,

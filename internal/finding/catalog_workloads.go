@@ -30,7 +30,7 @@ var workloadsCatalog = []Declaration{
 	{
 		Code: OverlayUnencrypted, Kind: "Workloads", Severity: Warning,
 		Meaning: "VXLAN runs between public addresses, so anyone on the path can read and forge pods' traffic.",
-		Fix:     "create the cluster with --flannel-backend wireguard-native, or put the nodes on a private network",
+		Fix:     "make mesh the cluster's flannel-backend, by config set on a server; or put the nodes on a private network",
 	},
 	{
 		Code: CNIMissing, Kind: "Workloads", Severity: Warning,
@@ -46,6 +46,11 @@ var workloadsCatalog = []Declaration{
 		Code: DNSPolicyUnmatched, Kind: "Workloads", Severity: Warning,
 		Meaning: "Another CNI enforces a policy that admits DNS by selecting the pods of kube-dns. Muster's CoreDNS runs on each node and in no pod, so the pods under that policy resolve no name.",
 		Fix:     "admit UDP and TCP port 10053 of the nodes: for Cilium as the entity host, for Calico by their addresses; docs/dns.md has both rules",
+	},
+	{
+		Code: PathRelayed, Kind: "Workloads", Severity: Warning,
+		Meaning: "Two nodes have found no direct path, so a server passes their pods' packets on, still encrypted. All works, more slowly, and for as long as a server is in reach.",
+		Fix:     "let UDP 8473 pass between the two; if both are behind routers, forward that port on one of them",
 	},
 	{
 		Code: PodsUnconfined, Kind: "Workloads", Severity: Warning,

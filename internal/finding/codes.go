@@ -88,6 +88,7 @@ const (
 	CNIMissing         Code = "cni-missing"
 	DNSCustomInvalid   Code = "dns-custom-invalid"
 	DNSPolicyUnmatched Code = "dns-policy-unmatched"
+	PathRelayed        Code = "path-relayed"
 	PodsUnconfined     Code = "pods-unconfined"
 
 	RoleAwaited    Code = "role-awaited"

@@ -16,10 +16,10 @@ import (
 // Needs is what a node is about to ask of the machine. An empty field is not
 // checked.
 type Needs struct {
-	DataDir  string
-	Pods     bool
-	TCPPorts []netip.AddrPort
-	UDPPorts []uint16
+	DataDir     string
+	Pods, VXLAN bool
+	TCPPorts    []netip.AddrPort
+	UDPPorts    []uint16
 }
 
 // machine is the root directory. Decisions take it as an argument, so that a
@@ -34,7 +34,7 @@ func Check(needs Needs) []*finding.Finding {
 	}
 	if needs.Pods {
 		found = append(found, checkNft(), checkCgroups(), checkHostsFile(machine))
-		found = append(found, checkKernel(machine)...)
+		found = append(found, checkKernel(machine, needs.VXLAN)...)
 	}
 	for _, port := range needs.TCPPorts {
 		found = append(found, CheckPort(port))

@@ -81,7 +81,7 @@ func TestKernelFeaturesAreMissingOnlyWithProof(t *testing.T) {
 		"seccomp":                 {files: []string{"proc/self/status", "Name:\tmuster\nSeccomp:\t0"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			wantFindings(t, checkKernel(files(append(test.files, "proc/sys/kernel/osrelease", "6.1\n")...)), test.want...)
+			wantFindings(t, checkKernel(files(append(test.files, "proc/sys/kernel/osrelease", "6.1\n")...), true), test.want...)
 		})
 	}
 }

@@ -130,7 +130,7 @@ func usablePrefixes(addresses []netlink.Addr, link int) []netip.Prefix {
 
 // isOwnLink recognises the pod bridge, and the overlay's link for each family.
 func isOwnLink(name string) bool {
-	return name == "muster0" || strings.HasPrefix(name, "flannel.") || strings.HasPrefix(name, "flannel-v6.") || strings.HasPrefix(name, "flannel-wg")
+	return name == "muster0" || name == "muster-mesh" || strings.HasPrefix(name, "flannel.") || strings.HasPrefix(name, "flannel-v6.") || strings.HasPrefix(name, "flannel-wg")
 }
 
 // InterfaceNames are those of Interfaces.

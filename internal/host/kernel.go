@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os/exec"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,8 +32,9 @@ var features = []feature{
 	{"veth", "CONFIG_VETH", "pods' network interfaces"},
 	{"bridge", "CONFIG_BRIDGE", "the pod network"},
 	{"br_netfilter", "CONFIG_BRIDGE_NETFILTER", "Services between pods of one node"},
-	{"vxlan", "CONFIG_VXLAN", "pod traffic between nodes"},
 }
+
+var vxlanFeature = feature{"vxlan", "CONFIG_VXLAN", "pod traffic between nodes"}
 
 const modprobeTimeout = 10 * time.Second
 
@@ -64,10 +66,13 @@ type kernel struct {
 	modules map[string]bool // built in or installed
 }
 
-func checkKernel(root fs.FS) []*finding.Finding {
-	k := readKernel(root)
+func checkKernel(root fs.FS, withVXLAN bool) []*finding.Finding {
+	k, needed := readKernel(root), features
+	if withVXLAN {
+		needed = append(slices.Clip(needed), vxlanFeature)
+	}
 	var found []*finding.Finding
-	for _, f := range features {
+	for _, f := range needed {
 		if exists(root, "sys/module/"+f.module) || k.modules[f.module] || k.options[f.option] == "y" {
 			continue
 		}

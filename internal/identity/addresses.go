@@ -77,7 +77,14 @@ func (a *Addresses) Interfaces() []host.Interface {
 
 // current keeps the last good ones, and reports false, while the machine has none that fit.
 func (a *Addresses) current(roam bool) ([]netip.Addr, bool) {
-	addresses, err := a.Node.Settings.Fit(a.Plan.Addresses(a.Interfaces(), netip.Addr{}, roam), nil)
+	self, settings, found := a.Node.Self, a.Record.Get().Cluster.Settings, a.Plan.Addresses(a.Interfaces(), netip.Addr{}, roam)
+	addresses, err := settings.Place(self.Role, self.PodCIDRs, found, nil)
+	for i, address := range addresses {
+		// An address that is only late, as after a boot, gets no stand-in.
+		if settings.IsStandIn(address) && !settings.IsStandIn(self.Addresses[i]) {
+			_, err = settings.Fit(found, nil)
+		}
+	}
 	if misnamed := a.Plan.CheckNodeIPs(); misnamed != nil {
 		err = misnamed
 	}
@@ -92,7 +99,7 @@ func (a *Addresses) current(roam bool) ([]netip.Addr, bool) {
 func (a *Addresses) settle() {
 	addresses, _ := a.current(false)
 	a.Node.Self.Machine = a.Plan.Machine(addresses)
-	if a.Node.Backend() == podnet.WireGuard && !a.Node.Self.NoPods {
+	if a.Node.Backend() != podnet.OtherCNI && !a.Node.Self.NoPods {
 		a.Node.Self.WireGuardKey = podnet.WireGuardPublicKey(a.Node.Key)
 	}
 	for _, candidate := range a.Interfaces() {

@@ -3,6 +3,7 @@ package identity
 import (
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"muster/internal/latest"
 	"muster/internal/loop"
 	"muster/internal/plan"
+	"muster/internal/podnet"
 	"muster/internal/protocol"
 	"muster/internal/wire"
 )
@@ -27,9 +29,15 @@ type Reporter struct {
 	Links   latest.Signal
 	// CertificateEnd returns that of the first of the node's certificates to end.
 	CertificateEnd func() time.Time
+	// Ways, if set, returns this node's over the mesh.
+	Ways func(context.Context) []podnet.Way
 
-	meter host.Meter
+	meter    host.Meter
+	seenFrom latest.Value[netip.Addr]
 }
+
+// SeenFrom is where a server last saw this node's connection come from.
+func (r *Reporter) SeenFrom() latest.View[netip.Addr] { return &r.seenFrom }
 
 // Run returns when ctx ends.
 func (r *Reporter) Run(ctx context.Context) {
@@ -45,11 +53,21 @@ func (r *Reporter) report(ctx context.Context) (skew error) {
 		Findings: findings[:min(len(findings), protocol.MostFindings)],
 		Vitals:   &join.Vitals{Ready: r.Ready.Get(), CertificateEnd: r.CertificateEnd(), Usage: r.meter.Read()},
 	}
-	servers := r.Servers()
+	if r.Ways != nil {
+		ways := r.Ways(ctx)
+		request.Vitals.Ways = ways[:min(len(ways), join.MostWays)]
+	}
+	servers, seenFrom := r.Servers(), netip.Addr{}
 	for _, name := range slices.Sorted(maps.Keys(servers)) {
 		if reply, err := protocol.Report.Ask(ctx, servers[name], request); err == nil && skew == nil {
 			skew = clock.Skew(r.Node.Self.Name, clock.Now(), name, reply.Time)
+			if !seenFrom.IsGlobalUnicast() || slices.Contains(r.Node.Self.Addresses, seenFrom) {
+				seenFrom = reply.From
+			}
 		}
+	}
+	if seenFrom != r.seenFrom.Get() {
+		r.seenFrom.Set(seenFrom)
 	}
 	return skew
 }

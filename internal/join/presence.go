@@ -12,6 +12,7 @@ import (
 	"muster/internal/host"
 	"muster/internal/latest"
 	"muster/internal/link"
+	"muster/internal/podnet"
 )
 
 const (
@@ -57,6 +58,9 @@ type presence struct {
 	vitals   *Vitals
 }
 
+// MostWays bounds those that one member reports.
+const MostWays = 16
+
 // Vitals is what a node tells the servers about itself with each report.
 type Vitals struct {
 	// Ready is set once the node has started.
@@ -64,6 +68,8 @@ type Vitals struct {
 	// CertificateEnd is that of the first of its certificates to end.
 	CertificateEnd time.Time `json:"certificateEnd,omitzero"`
 	host.Usage
+	// Ways are its first MostWays over the mesh.
+	Ways []podnet.Way `json:"ways,omitempty"`
 }
 
 // attachment is one connection. Its session is nil while it is being set up.
@@ -182,6 +188,9 @@ func (p *Presence) Vitals(id string) *Vitals { return p.read(id).vitals }
 
 // SetVitals is for a member that is attached. They differ in every report, so it wakes nobody.
 func (p *Presence) SetVitals(id string, vitals *Vitals) {
+	if vitals != nil && len(vitals.Ways) > MostWays {
+		vitals.Ways = slices.Clone(vitals.Ways[:MostWays])
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if member := p.members[id]; member != nil && member.current != nil {

@@ -29,6 +29,7 @@ const (
 	typeBackup    = "backup"
 	typeFarewell  = "farewell"
 	typePeer      = "peer"
+	typeRelay     = "relay"
 	typeSupersede = "supersede"
 )
 

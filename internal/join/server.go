@@ -30,6 +30,7 @@ type Server struct {
 	Presence    *Presence
 	Attempts    *Attempts
 	Mesh        *Mesh
+	Relay       *Relay
 	APIReady    latest.View[bool]
 	// Standing, if set, says how this server stands now.
 	Standing func() Standing
@@ -134,6 +135,10 @@ func (s *Server) converse(ctx context.Context, c *caller) error {
 	case typePeer:
 		if s.Mesh != nil {
 			return s.Mesh.accept(ctx, c, request)
+		}
+	case typeRelay:
+		if s.Relay != nil {
+			return s.serveRelay(ctx, c, request)
 		}
 	case typeSupersede:
 		if s.Mesh != nil {

@@ -133,7 +133,7 @@ func entrancesOf(members *roster.State, nodes map[string]balancingNode) (entranc
 // address is the one that clients should use in the family, if the node has any.
 func (e entrance) address(family string) (netip.Addr, bool) {
 	for _, address := range slices.Concat(e.member.External, e.member.Addresses) {
-		if address = address.Unmap().WithZone(""); address.IsValid() && familyName(address) == family {
+		if address = address.Unmap().WithZone(""); address.IsValid() && familyName(address) == family && !slices.ContainsFunc(e.member.PodCIDRs, func(pods netip.Prefix) bool { return pods.Contains(address) }) {
 			return address, true
 		}
 	}
@@ -220,9 +220,7 @@ func reservedPorts(members *roster.State) map[hostPort]bool {
 	for _, server := range members.Servers() {
 		reserved[hostPort{"TCP", server.Port}] = true
 	}
-	for _, family := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		reserved[hostPort{"UDP", podnet.Backend(members.Cluster.Settings.Backend()).Port(family)}] = true
-	}
+	reserved[hostPort{"UDP", podnet.PortOf(members.Cluster.Settings)}] = true
 	return reserved
 }
 

@@ -35,6 +35,8 @@ const (
 	NAT Segment = "nat"
 	// Annex is a second network, routed to the LAN with no translation.
 	Annex Segment = "annex"
+	// Site is the network behind a Router. All have the same range, as homes do.
+	Site Segment = "site"
 )
 
 var segments = []Segment{LAN, NAT, Annex}
@@ -52,6 +54,7 @@ func (s Segment) addresses(family Family, number int) []netip.Prefix {
 		LAN:   {"192.0.2.0/24", "fd00:1ab::/64"},
 		NAT:   {"198.51.100.0/24", "fd00:1ab:1::/64"},
 		Annex: {"203.0.113.0/24", "fd00:1ab:2::/64"},
+		Site:  {"192.168.1.0/24", "fd00:1ab:3::/64"},
 	}
 	var prefixes []netip.Prefix
 	for _, text := range ranges[s] {

@@ -19,7 +19,7 @@ func (host *Host) setCut(cut bool) error {
 		if h.Cut = cut; !h.Init.Alive() {
 			return nil
 		}
-		return host.lab.inSwitch(r, func() error { return attach(h) })
+		return host.lab.beside(r, h, func() error { return attach(h) })
 	})
 }
 

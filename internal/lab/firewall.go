@@ -45,7 +45,7 @@ func (l *Lab) Nft(script string) error {
 
 // Traffic selects packets on the wire. A zero field matches all.
 type Traffic struct {
-	// From and To name hosts. One direction alone makes a one-way cut.
+	// From and To name hosts. One that is behind a Router stands for that. One direction alone makes a one-way cut.
 	From, To string
 	// Protocol is "tcp" or "udp".
 	Protocol string
@@ -93,7 +93,7 @@ func (r *record) dropRules(traffic Traffic) ([]string, error) {
 		if from == nil {
 			return nil, r.noSuchHost(traffic.From)
 		}
-		common = append(common, fmt.Sprintf("iifname %q", from.Port))
+		common = append(common, fmt.Sprintf("iifname %q", r.onSwitch(from).Port))
 	}
 	switch {
 	case traffic.Protocol == "" && traffic.Port == 0:
@@ -114,7 +114,7 @@ func (r *record) dropRules(traffic Traffic) ([]string, error) {
 			return nil, r.noSuchHost(traffic.To)
 		}
 		destinations = nil
-		for _, address := range bare(to.prefixes()) {
+		for _, address := range bare(r.onSwitch(to).prefixes()) {
 			header := "ip6"
 			if address.Is4() {
 				header = "ip"

@@ -33,9 +33,9 @@ type Host struct {
 }
 
 type hostSpec struct {
-	hostname, twin, binary string
-	family                 Family
-	segment                Segment
+	hostname, twin, binary, router string
+	family                         Family
+	segment                        Segment
 }
 
 // HostOption makes a host differ from the usual.
@@ -118,6 +118,9 @@ func (r *record) admit(name string, spec hostSpec, fresh Hardware) (*hostRecord,
 		}
 		h.Hardware, h.Segment = twin.Hardware, cmp.Or(spec.segment, Annex)
 	}
+	if spec.router != "" {
+		return h, r.admitBehind(spec.router, h)
+	}
 	if err := r.checkSegment(h, h.Segment); err != nil {
 		return nil, err
 	}
@@ -131,6 +134,9 @@ func (r *record) admit(name string, spec hostSpec, fresh Hardware) (*hostRecord,
 }
 
 func (r *record) checkSegment(h *hostRecord, segment Segment) error {
+	if h.Segment == Site && h.Router != "" {
+		return finding.New(finding.ConfigInvalid, "%s is behind a router of its own, and stays there", h.Name).WithFix("choose a host that is not")
+	}
 	if segment != LAN && segment != NAT && segment != Annex {
 		return finding.New(finding.ConfigInvalid, "the lab has no segment %.64q", segment).WithFix("choose lan, nat or annex")
 	}
@@ -200,11 +206,13 @@ func (host *Host) update(change func(*record, *hostRecord) error) error {
 
 // HostStatus describes a host. Its JSON form is a public interface.
 type HostStatus struct {
-	Name      string       `json:"name"`
-	Hostname  string       `json:"hostname"`
-	On        bool         `json:"on"`
-	Cut       bool         `json:"cut"`
-	Segment   Segment      `json:"segment"`
+	Name     string  `json:"name"`
+	Hostname string  `json:"hostname"`
+	On       bool    `json:"on"`
+	Cut      bool    `json:"cut"`
+	Segment  Segment `json:"segment"`
+	// Router is the one that a host on a site is behind.
+	Router    string       `json:"router,omitempty"`
 	Addresses []netip.Addr `json:"addresses"`
 	Hardware  Hardware     `json:"hardware"`
 }
@@ -212,7 +220,7 @@ type HostStatus struct {
 func (h *hostRecord) status() HostStatus {
 	return HostStatus{
 		Name: h.Name, Hostname: h.Hostname, On: h.Init.Alive(), Cut: h.Cut,
-		Segment: h.Segment, Addresses: bare(h.prefixes()), Hardware: h.Hardware,
+		Segment: h.Segment, Router: h.Router, Addresses: bare(h.prefixes()), Hardware: h.Hardware,
 	}
 }
 

@@ -71,7 +71,7 @@ func (host *Host) powerOff(r *record, h *hostRecord) error {
 	// The cable goes first. Dying processes close their connections, and a
 	// machine that loses power tells nobody.
 	if r.Switch.Alive() {
-		if err := r.Switch.inNetwork(func() error { return deleteLink(h.Port) }); err != nil {
+		if err := host.lab.beside(r, h, func() error { return deleteLink(h.Port) }); err != nil {
 			return err
 		}
 	}

@@ -22,15 +22,16 @@ const (
 
 // record is the state file.
 type record struct {
-	Format  int           `json:"format"`
-	ID      string        `json:"id"`
-	Family  Family        `json:"family"`
-	Binary  string        `json:"binary"`
-	Owner   Process       `json:"owner,omitzero"`
-	Cgroups cgroups       `json:"cgroups"`
-	Switch  Process       `json:"switch,omitzero"`
-	Uplink  *uplink       `json:"uplink,omitempty"`
-	Hosts   []*hostRecord `json:"hosts"`
+	Format  int             `json:"format"`
+	ID      string          `json:"id"`
+	Family  Family          `json:"family"`
+	Binary  string          `json:"binary"`
+	Owner   Process         `json:"owner,omitzero"`
+	Cgroups cgroups         `json:"cgroups"`
+	Switch  Process         `json:"switch,omitzero"`
+	Uplink  *uplink         `json:"uplink,omitempty"`
+	Hosts   []*hostRecord   `json:"hosts"`
+	Routers []*routerRecord `json:"routers,omitempty"`
 	// Numbered counts the host numbers given out. None is given twice, so an
 	// address that a host has left stays dead.
 	Numbered int `json:"numbered"`
@@ -43,6 +44,7 @@ type hostRecord struct {
 	Binary   string   `json:"binary"`
 	Family   Family   `json:"family"`
 	Segment  Segment  `json:"segment"`
+	Router   string   `json:"router,omitempty"`
 	Number   int      `json:"number"`
 	Port     string   `json:"port"`
 	Cut      bool     `json:"cut"`
@@ -90,7 +92,7 @@ func (r *record) check(name string) error {
 		return errors.New("it lists cgroups that are not this lab's")
 	}
 	for _, h := range r.Hosts {
-		if h == nil || !validName().MatchString(h.Name) || !slices.Contains(segments, h.Segment) {
+		if h == nil || !validName().MatchString(h.Name) || !slices.Contains(segments, h.Segment) && (h.Segment != Site || r.router(h.Router) == nil) {
 			return errors.New("it lists a host with no valid name or segment")
 		}
 	}

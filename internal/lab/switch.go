@@ -63,6 +63,9 @@ func (l *Lab) startSwitch(r *record) (err error) {
 			// The router's rules must not see frames that are only being switched.
 			"bridge/bridge-nf-call-iptables":  "0",
 			"bridge/bridge-nf-call-ip6tables": "0",
+			// Routers reach each other only through this one.
+			"ipv4/conf/all/send_redirects":   "0",
+			"ipv4/conf/annex/send_redirects": "0",
 			// Many hosts share this router, and each should hear "unreachable" promptly.
 			"ipv4/icmp_ratelimit": "0",
 			"ipv6/icmp/ratelimit": "0",
@@ -106,7 +109,7 @@ func (l *Lab) plug(r *record, h *hostRecord) error {
 	if err := h.Init.inNetwork(func() error { return errors.Join(instantIPv6(), linkUp("lo")) }); err != nil {
 		return err
 	}
-	err = l.inSwitch(r, func() error {
+	err = l.beside(r, h, func() error {
 		attrs := netlink.NewLinkAttrs()
 		attrs.Name = h.Port
 		port := netlink.NewVeth(attrs)
@@ -125,7 +128,7 @@ func (l *Lab) plug(r *record, h *hostRecord) error {
 		return err
 	}
 	// The kernel acts on a new carrier up to a second late, unless asked about the link.
-	return l.inSwitch(r, func() error {
+	return l.beside(r, h, func() error {
 		_, portErr := netlink.LinkByName(h.Port)
 		_, bridgeErr := netlink.LinkByName(string(h.Segment))
 		return errors.Join(portErr, bridgeErr)

@@ -15,7 +15,7 @@ import (
 )
 
 // Components are those that have a log. The first is the supervisor.
-var Components = []string{"muster", "etcd", "kube-apiserver", "controllers", "containerd", "kubelet", "network", "coredns"}
+var Components = []string{"muster", "etcd", "kube-apiserver", "controllers", "containerd", "kubelet", "network", "mesh", "coredns"}
 
 const (
 	// pieceBytes keeps a piece, in base64, within the limit of a reply between nodes.

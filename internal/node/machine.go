@@ -18,7 +18,9 @@ import (
 	"muster/internal/pki"
 	"muster/internal/plan"
 	"muster/internal/podnet"
+	"muster/internal/probe"
 	"muster/internal/protocol"
+	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/supervise"
 	"muster/internal/worker"
@@ -77,11 +79,15 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 		TokensSpent: func() bool { return record.Get().Confirmed || len(keeper.Links.Get()) > 0 },
 	}
 	m.renewal = &keys.Renewal{Env: env, Node: node, Cache: m.cache, Trust: trust, View: &keeper.View, Servers: keeper.Servers, Links: &keeper.Links}
-	m.tunnel = &worker.Tunnel{Node: node, View: &keeper.View, Balancer: keeper.Balancer()}
+	ways := podnet.Ways{Paths: node.Paths, Self: node.Self.Name, Cluster: func() (roster.Settings, []roster.Peer) {
+		return keeper.View.Get().Cluster.Settings, keeper.View.Get().Peers
+	}}
+	relays := &join.Relays{Keeper: keeper, Plug: ways.PlugRelay}
+	m.tunnel = &worker.Tunnel{Node: node, View: &keeper.View, Balancer: keeper.Balancer(), Ways: ways}
 	m.volumes = &worker.Volumes{Env: env, Node: node, Disk: volumes.NewDisk(node.Paths, func() string { return keeper.View.Get().Cluster.Settings.LocalStoragePath }, env.Log)}
 	m.worker = &worker.Worker{
 		Env: env, Node: node, View: &keeper.View, Cache: m.cache, Children: r.newChildren(node), Programs: programs.Node,
-		Certified: m.renewal.Certified(), Excluded: m.attachment.Excluded(),
+		Certified: m.renewal.Certified(), Excluded: m.attachment.Excluded(), Servers: keeper.Servers, Relays: relays.Run,
 	}
 	reviewer, err := m.cache.ReviewClient(node.Self)
 	if err != nil {
@@ -107,7 +113,7 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 // start returns when ctx has ended and the worker's children have stopped.
 func (m *machine) start(ctx, plumbing context.Context) error {
 	r := m.run
-	r.local.Set(&admin.Local{Node: m.node, Record: m.record, Keeper: m.keeper, Children: m.worker.Children, Ready: &r.ready, Renewal: m.renewal, Probe: m.tunnel.Probe, ShutDown: m.worker.ShutDown})
+	r.local.Set(&admin.Local{Node: m.node, Record: m.record, Keeper: m.keeper, Children: m.worker.Children, Ready: &r.ready, Renewal: m.renewal, Probe: m.tunnel.Probe, Ways: m.tunnel.Ways, ShutDown: m.worker.ShutDown})
 	if err := r.listen(plumbing, m.tunnel.Listen); err != nil {
 		return err
 	}
@@ -115,7 +121,7 @@ func (m *machine) start(ctx, plumbing context.Context) error {
 		r.spawn(plumbing, m.keeper.Run)
 		r.spawn(ctx, m.generations.Run, m.lookout.Run)
 	}
-	reporter := &identity.Reporter{Env: r.env, Node: m.node, Ready: &r.ready, Servers: m.keeper.ServersByName, Links: &m.keeper.Links, CertificateEnd: m.renewal.FirstEnd}
+	reporter := &identity.Reporter{Env: r.env, Node: m.node, Ready: &r.ready, Servers: m.keeper.ServersByName, Links: &m.keeper.Links, CertificateEnd: m.renewal.FirstEnd, Ways: m.tunnel.Ways.List}
 	firewall := &worker.Firewall{Env: r.env, Node: m.node, View: &m.keeper.View, Ready: &r.ready, Interfaces: m.addresses.Interfaces, Check: new(podnet.Firewall).Check}
 	r.spawn(ctx, m.attachment.Run, reporter.Run, m.addresses.Run, m.upkeep.Run, m.renewal.Run, firewall.Run, m.volumes.Run, r.socket.ServeMetrics, m.exporter.Run)
 	if m.node.Self.NoPods {
@@ -123,5 +129,6 @@ func (m *machine) start(ctx, plumbing context.Context) error {
 		return nil
 	}
 	r.spawn(ctx, (&worker.Describer{Env: r.env, Node: m.node, Servers: m.keeper.Servers, Ready: &r.ready, Runtimes: containers.HandlerNames}).Run)
+	r.spawn(ctx, (&worker.NAT{Env: r.env, Self: m.node.Self, View: &m.keeper.View, SeenFrom: reporter.SeenFrom(), Ready: &r.ready, Servers: m.keeper.Servers, Echo: probe.Echo}).Run)
 	return m.worker.Run(ctx)
 }

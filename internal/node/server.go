@@ -134,7 +134,7 @@ func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, ha
 		Env: env, Node: node, Record: m.record, Keeper: keeper, Roster: store, Presence: reach.Presence, Reach: reach, Ring: s.ring,
 		Registrar: s.registrar, Handover: handover, APIReady: s.health.Ready(), Describe: kube.Nodes{Client: s.anyAPI, Roster: store}.Follow,
 		Joins: &join.Server{
-			Name: node.Self.Name, Cluster: m.record.Get().Cluster, Kubernetes: version.Kubernetes, Roster: store, Presence: reach.Presence, Mesh: s.mesh,
+			Name: node.Self.Name, Cluster: m.record.Get().Cluster, Kubernetes: version.Kubernetes, Roster: store, Presence: reach.Presence, Mesh: s.mesh, Relay: &join.Relay{View: &keeper.View},
 			Attempts: &join.Attempts{OnNew: func(attempt join.Attempt) { logbook.Attempt(env.Log, attempt) }}, Stragglers: &join.Stragglers{},
 			APIReady: s.health.Ready(), Standing: s.votes.Standing, Heir: s.backups,
 		},

@@ -26,12 +26,13 @@ const (
 	Pause     = "pause"
 	Shim      = "containerd-shim-runc-v2"
 	Runc      = "runc"
+	Mesh      = "muster-mesh"
 	// PolicyStep is the CNI plugin that waits for a pod's NetworkPolicies.
 	PolicyStep = "muster-policy"
 )
 
 // NodeSet is all that a running node needs.
-var NodeSet = []string{Node, Shim, Runc, "bridge", "host-local", "portmap", PolicyStep, Pause}
+var NodeSet = []string{Node, Shim, Runc, "bridge", "host-local", "portmap", PolicyStep, Pause, Mesh}
 
 // Programs is a directory of unpacked programs.
 type Programs struct{ Dir string }

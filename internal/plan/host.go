@@ -36,7 +36,7 @@ func (p *Plan) AwaitHost(ctx context.Context) error {
 
 // CheckHost asks whether the machine can run this node. A node that is running holds its own ports.
 func (p *Plan) CheckHost(withPorts bool) []*finding.Finding {
-	needs := host.Needs{DataDir: p.Paths.Data, Pods: !p.NoPods}
+	needs := host.Needs{DataDir: p.Paths.Data, Pods: !p.NoPods, VXLAN: p.backend() == podnet.VXLAN}
 	if !withPorts {
 		return host.Check(needs)
 	}
@@ -46,7 +46,7 @@ func (p *Plan) CheckHost(withPorts bool) []*finding.Finding {
 	}
 	if !p.NoPods {
 		needs.TCPPorts = append(needs.TCPPorts, netip.AddrPortFrom(netip.IPv4Unspecified(), kube.KubeletPort), netip.AddrPortFrom(link.Localhost, kube.KubeletHealthPort))
-		needs.UDPPorts = p.overlayPorts()
+		needs.UDPPorts = p.backend().NeededPorts()
 	}
 	return host.Check(needs)
 }
@@ -56,11 +56,10 @@ func (p *Plan) DoorAddress() netip.AddrPort {
 	return netip.AddrPortFrom(cmp.Or(p.Local.BindAddress, netip.IPv4Unspecified()), p.Port)
 }
 
-// overlayPorts are the UDP ports that the pod network will need. A node that has yet to join expects the default.
-func (p *Plan) overlayPorts() []uint16 {
-	settings := p.GivenSettings()
+// backend is the default, or what was given, on a node that has yet to join.
+func (p *Plan) backend() podnet.Backend {
 	if p.Joined() {
-		settings = p.Identity.Membership.Cluster.Settings
+		return podnet.Backend(p.Identity.Membership.Cluster.Settings.Backend())
 	}
-	return podnet.Backend(settings.Backend()).NeededPorts()
+	return podnet.Backend(cmp.Or(p.Config.FlannelBackend, roster.Mesh))
 }

@@ -35,5 +35,5 @@ func (n *Node) OwnDoor() address.Endpoint {
 	return address.FromAddrPort(n.Door)
 }
 
-// Backend is how this node's pods reach other nodes.
+// Backend is the cluster's as the run began. It may move since, but never to or from another CNI.
 func (n *Node) Backend() podnet.Backend { return podnet.Backend(n.Settings.Backend()) }

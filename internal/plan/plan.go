@@ -182,7 +182,7 @@ func (p *Plan) WantedName() string {
 func (p *Plan) Machine(addresses []netip.Addr) roster.Machine {
 	return roster.Machine{
 		Addresses: addresses, External: p.Local.ExternalIPs, Port: p.Port,
-		Arch: runtime.GOARCH, Muster: version.Muster, Kubernetes: p.Kubernetes, NoPods: p.NoPods, NoEtcd: p.NoEtcd, NoAPI: p.NoAPI,
+		Arch: runtime.GOARCH, Muster: version.Muster, Kubernetes: p.Kubernetes, Mesh: true, NoPods: p.NoPods, NoEtcd: p.NoEtcd, NoAPI: p.NoAPI,
 	}
 }
 
@@ -212,7 +212,7 @@ func (p *Plan) Founder() (roster.Settings, roster.Member, error) {
 			WithFix("bring up an interface with an address that other nodes could reach")
 	}
 	settings := p.GivenSettings()
-	settings.ClusterDomain, settings.NameReuse = p.Config.ClusterDomain, p.Config.NameReuse
+	settings.ClusterDomain, settings.NameReuse, settings.FlannelBackend = p.Config.ClusterDomain, p.Config.NameReuse, p.Config.FlannelBackend
 	families := application.Addresses
 	if len(p.Config.NodeIPs) > 0 {
 		families = p.Config.NodeIPs

@@ -1,9 +1,11 @@
 package podnet
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
+	"muster/internal/finding"
 	"muster/internal/roster"
 )
 
@@ -12,43 +14,52 @@ type Backend string
 
 // The backends.
 const (
-	VXLAN     Backend = roster.VXLAN
-	HostGW    Backend = roster.HostGW
+	Mesh   Backend = roster.Mesh
+	VXLAN  Backend = roster.VXLAN
+	HostGW Backend = roster.HostGW
+	// WireGuard is the mesh on another port.
 	WireGuard Backend = roster.WireGuard
 	// OtherCNI leaves the pods' interfaces and routes to a CNI of the user's.
 	OtherCNI Backend = roster.NoBackend
 )
 
-// carrier is a backend in one IP family. One that wraps no packets has the zero carrier.
-type carrier struct {
-	device   string
-	port     uint16
-	overhead int
-}
+// MoveToMesh is the fix for a node that its cluster's backend cannot reach.
+var MoveToMesh = "on a server, run " + finding.Command("muster", "config", "set", "flannel-backend", roster.Mesh)
 
-func (b Backend) carrier(f family) carrier {
-	switch b {
-	case VXLAN:
-		return f.vxlan
-	case WireGuard:
-		return f.wireGuard
+// IsMesh reports whether it is the mesh, under either name.
+func (b Backend) IsMesh() bool { return roster.IsMesh(string(b)) }
+
+// Port is the UDP port on which nodes receive pods' packets, or zero. primary is an address of the cluster's first family.
+func (b Backend) Port(primary netip.Addr) uint16 {
+	if b == VXLAN {
+		return OverlayPort
 	}
-	return carrier{}
+	return b.meshPort(primary)
 }
 
-// Port is the UDP port on which the node at the address receives pods' packets, or zero.
-func (b Backend) Port(node netip.Addr) uint16 { return b.carrier(familyOf(node)).port }
+func (b Backend) meshPort(primary netip.Addr) uint16 {
+	switch b {
+	case Mesh:
+		return MeshPort
+	case WireGuard:
+		return familyOf(primary).wireGuardPort
+	}
+	return 0
+}
+
+// PortOf is Port for the cluster.
+func PortOf(settings roster.Settings) uint16 {
+	return Backend(settings.Backend()).Port(settings.ClusterCIDRs[0].Addr())
+}
 
 // NeededPorts are the UDP ports that must be free before a node starts.
 func (b Backend) NeededPorts() []uint16 {
-	var ports []uint16
-	for _, f := range families {
-		// A WireGuard device holds its port from inside the kernel, and outlives a restart.
-		if c := b.carrier(f); c.port != 0 && (b != WireGuard || !linkExists(c.device)) {
-			ports = append(ports, c.port)
-		}
+	// The mesh holds its port across a restart.
+	held := b.IsMesh() && slices.ContainsFunc(append([]string{MeshDevice}, flannelWireGuard...), linkExists)
+	if port := b.Port(netip.IPv4Unspecified()); port != 0 && !held {
+		return []uint16{port}
 	}
-	return slices.Compact(ports)
+	return nil
 }
 
 // EchoAddress is an address in a node's pod range that the node itself answers
@@ -78,9 +89,12 @@ func (b Backend) HostAddresses(node Peer) []netip.Addr {
 
 // PeerOf is the member as the pod network sees it under the cluster's settings.
 func PeerOf(member roster.Peer, settings roster.Settings) Peer {
-	peer := Peer{ID: member.ID, Name: member.Name, Addresses: member.Addresses, PodCIDRs: member.PodCIDRs, WireGuardKey: member.WireGuardKey}
+	peer := Peer{
+		ID: member.ID, Name: member.Name, Addresses: member.Addresses, Own: member.Addresses, External: member.External, PodCIDRs: member.PodCIDRs,
+		WireGuardKey: member.WireGuardKey, PlainWireGuard: !member.Mesh, Server: member.Role == roster.Server, Former: Backend(member.FormerBackend),
+	}
 	// Only packets that are wrapped can cross NAT.
-	if backend := Backend(settings.Backend()); settings.OverlayIsExternal() && (backend == VXLAN || backend == WireGuard) {
+	if backend := cmp.Or(peer.Former, Backend(settings.Backend())); settings.OverlayIsExternal() && (backend == VXLAN || backend.IsMesh()) {
 		peer.Addresses = slices.Concat(member.External, member.Addresses)
 	}
 	return peer

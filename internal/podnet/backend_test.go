@@ -31,20 +31,20 @@ func keyedMember(number int) Peer {
 
 func TestEachBackendPlansItsOwnDevices(t *testing.T) {
 	for backend, want := range map[Backend]string{
-		VXLAN:     `[{"device": {"backend": "vxlan", "name": "flannel.77", "port": 8472, "mtu": 1450}}, {"device": {"name": "flannel-v6.77", "mtu": 1430}}]`,
-		HostGW:    `[{"device": {"backend": "host-gw", "name": "eth0", "mtu": 1500, "routeProtocol": 77}}, {"device": {"name": "eth0", "mtu": 1500}}]`,
-		WireGuard: `[{"device": {"backend": "wireguard", "name": "flannel-wg", "port": 51820, "mtu": 1440}}, {"device": {"name": "flannel-wg-v6", "port": 51821, "mtu": 1420}}]`,
+		VXLAN:  `[{"device": {"backend": "vxlan", "name": "flannel.77", "port": 8472, "mtu": 1450}}, {"device": {"name": "flannel-v6.77", "mtu": 1430}}]`,
+		HostGW: `[{"device": {"backend": "host-gw", "name": "eth0", "mtu": 1500, "routeProtocol": 77}}, {"device": {"name": "eth0", "mtu": 1500}}]`,
+		Mesh:   `[]`,
 	} {
 		n, links := withBackend(t, backend)
-		testkit.HasJSON(t, testkit.JSON(n.tunnels(nil, links)), want)
+		testkit.HasJSON(t, testkit.JSON(n.overlayPlan(nil, links).Tunnels), want)
 	}
 }
 
 func TestRulesFollowTheBackend(t *testing.T) {
 	for backend, c := range map[Backend]struct{ present, absent []string }{
 		HostGW: {[]string{"masquerade", `iifname != { "lo", "muster0" } drop`}, []string{"8472", "flannel"}},
-		WireGuard: {[]string{
-			`ip daddr 10.42.0.0/16 oifname != { "lo", "muster0", "flannel-wg" } drop`, `ip6 saddr fd42::/56 iifname != { "lo", "muster0", "flannel-wg-v6" } drop`,
+		Mesh: {[]string{
+			`ip daddr 10.42.0.0/16 oifname != { "lo", "muster0", "muster-mesh" } drop`, `ip6 saddr fd42::/56 iifname != { "lo", "muster0", "muster-mesh" } drop`,
 		}, []string{"8472"}},
 		OtherCNI: {
 			[]string{"dnat ip to 192.0.2.1:6444", "ip6 daddr fd00:1ab::1 meta l4proto { tcp, udp } th dport { 10053, 6444 } iif { 2, 3 } drop"},
@@ -59,10 +59,10 @@ func TestRulesFollowTheBackend(t *testing.T) {
 func TestBorderFollowsTheBackend(t *testing.T) {
 	const nobody, ranges = "set unwrapped_ip { type ipv4_addr; flags interval; auto-merge; }", "ip daddr { 10.42.0.0/16, 10.43.0.0/16 } iifname != "
 	for backend, want := range map[Backend][]string{
-		VXLAN:     {nobody, ranges + `{ "lo", "muster0", "flannel.77" } ip saddr != @routed_ip`},
-		WireGuard: {nobody, `ip6 daddr { fd42::/56, fd43::/112 } iifname != { "lo", "muster0", "flannel-wg-v6" } ip6 saddr != @routed_ip6`},
-		HostGW:    {"{ 10.42.2.0/24, 192.0.2.2/32 }", "{ fd42:0:0:2::/64, fd00:1ab::2/128 }", ranges + `{ "lo", "muster0" }`, "snat ip to 192.0.2.1"},
-		OtherCNI:  {"ip daddr { 10.43.0.0/16 } iif { 2, 3 }"},
+		VXLAN:    {nobody, ranges + `{ "lo", "muster0", "flannel.77" } ip saddr != @routed_ip`},
+		Mesh:     {nobody, `ip6 daddr { fd42::/56, fd43::/112 } iifname != { "lo", "muster0", "muster-mesh" } ip6 saddr != @routed_ip6`},
+		HostGW:   {"{ 10.42.2.0/24, 192.0.2.2/32 }", "{ fd42:0:0:2::/64, fd00:1ab::2/128 }", ranges + `{ "lo", "muster0" }`, "snat ip to 192.0.2.1"},
+		OtherCNI: {"ip daddr { 10.43.0.0/16 } iif { 2, 3 }"},
 	} {
 		n, links := withBackend(t, backend)
 		n.KubeProxy, n.RoutedNetworks = true, []netip.Prefix{netip.MustParsePrefix("198.51.100.0/24")}
@@ -76,12 +76,12 @@ func TestOnlySoundSearchDomainsReachTheCorefile(t *testing.T) {
 }
 
 func TestWireGuardNeedsAKeyOfItsOwnFromEachPeer(t *testing.T) {
-	n, links := withBackend(t, WireGuard)
+	n, _ := withBackend(t, Mesh)
 	good, copycat, mirror, keyless, garbled := keyedMember(2), keyedMember(3), keyedMember(4), member(5, families...), keyedMember(6)
 	copycat.WireGuardKey, mirror.WireGuardKey, garbled.WireGuardKey = good.WireGuardKey, n.Self.WireGuardKey, garbled.WireGuardKey+"\n"
-	peers := n.tunnels([]Peer{copycat, good, mirror, keyless, garbled}, links)[0].Peers
+	peers := n.meshPlan([]Peer{good, copycat, mirror, keyless, garbled}, contract.MeshDevice{Key: n.Self.WireGuardKey}, 0).Peers
 	testkit.Equal(t, len(peers), 1)
-	testkit.HasJSON(t, testkit.JSON(peers[0]), `{"address": "192.0.2.2", "key": "`+good.WireGuardKey+`"}`)
+	testkit.HasJSON(t, testkit.JSON(peers[0]), `{"name": "n2", "key": "`+good.WireGuardKey+`"}`)
 }
 
 func TestWireGuardKeyFollowsFromTheNodesKey(t *testing.T) {
@@ -95,7 +95,7 @@ func TestWireGuardKeyFollowsFromTheNodesKey(t *testing.T) {
 func TestHostGWNamesThePeersBehindARouter(t *testing.T) {
 	n, links := withBackend(t, HostGW)
 	near, far := keyedMember(2), keyedMember(3)
-	tunnels := n.tunnels([]Peer{near, far}, links)
+	tunnels := n.overlayPlan([]Peer{near, far}, links).Tunnels
 	testkit.Equal(t, keepNeighbours(tunnels, func(netip.Addr, string) bool { return true }) == nil, true)
 	warning := keepNeighbours(tunnels, func(address netip.Addr, link string) bool { return link == "eth0" && address != far.Addresses[0] })
 	testkit.Contains(t, warning.Text(), string(finding.OverlayBlocked), "n3", "192.0.2.3")
@@ -132,4 +132,28 @@ func TestOwnDNSOfTheUsersIsNeverSentToItself(t *testing.T) {
 	n := sample(t, ipv4)
 	n.NoDNS = true
 	testkit.Equal(t, n.forPods(n.outsideOnly(parseResolvConf("nameserver 127.0.0.53\n"))).String(), "")
+}
+
+func TestDuringAMoveEachPeerIsSentToByTheBackendThatItHas(t *testing.T) {
+	n, links := withBackend(t, Mesh)
+	moved, waiting := keyedMember(2), keyedMember(3)
+	waiting.Former = VXLAN
+	peers := []Peer{moved, waiting}
+	n.formers = formersOf(peers)
+	plan := n.overlayPlan(peers, links)
+	testkit.HasJSON(t, testkit.JSON(plan.Tunnels), `[{"peers": [{"podCIDR": "10.42.3.0/24"}]}, {"peers": [{"podCIDR": "fd42:0:0:3::/64"}]}]`)
+	testkit.Equal(t, len(n.meshPlan(peers, contract.MeshDevice{}, 0).Peers), 2)
+	wantParts(t, n.rules(peers, links), []string{`oifname != { "lo", "muster0", "flannel.77", "muster-mesh" } drop`, "udp dport 8472 ip saddr != @members_ip drop"}, nil)
+
+	n.formers = nil
+	testkit.HasJSON(t, testkit.JSON(n.overlayPlan(peers[:1], links)), `{"tunnels": [], "retired": [{"name": "flannel.77"}, {"name": "flannel-v6.77"}, {"backend": "host-gw"}, {}]}`)
+}
+
+func TestMeshMTUFitsThePathsThatAPodMayComeToUse(t *testing.T) {
+	for wireMTU, want := range map[int][]int{9000: {1400, 1400}, 1500: {1400, 1400}, 1460: {1380, 1380}, 1280: {1200, 1280}} {
+		for i, stack := range [][]family{{ipv4}, families} {
+			n := sample(t, stack...)
+			testkit.Equal(t, n.meshMTU(underlay{n.Self.Own[0]: {mtu: wireMTU}}), want[i])
+		}
+	}
 }

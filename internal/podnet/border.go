@@ -43,15 +43,22 @@ func (n Network) guardKubelet(r *ruleset) {
 
 // insideLinks are the interfaces by which only this node and the cluster's pods send.
 func (n Network) insideLinks(f family) string {
-	return nameSet("lo", Bridge, n.Backend.carrier(f).device)
+	names := []string{"lo", Bridge}
+	if n.uses(VXLAN) {
+		names = append(names, f.vxlanDevice)
+	}
+	if n.mesh() != "" {
+		names = append(names, MeshDevice)
+	}
+	return nameSet(names...)
 }
 
 // unwrappedSenders are the parts of the cluster whose packets arrive like any neighbour's, and are known by their source alone.
 func (n Network) unwrappedSenders(f family, peers []Peer) (senders []netip.Prefix) {
-	switch n.Backend {
-	case OtherCNI:
+	switch {
+	case n.Backend == OtherCNI:
 		return n.ClusterCIDRs
-	case HostGW:
+	case n.uses(HostGW):
 		for _, peer := range peers {
 			senders = append(senders, peer.PodCIDRs...)
 			for _, address := range f.addresses(peer.Addresses) {
@@ -76,7 +83,7 @@ func (n Network) sendAsMember(r *ruleset, f family, podCIDR, cluster netip.Prefi
 		fmt.Sprintf("ct original %s daddr { %s } meta l4proto { tcp, udp } ct original proto-dst != %s", f.nft, entrances, nodePortRange),
 		fmt.Sprintf("%s saddr != { %s, %s } %[1]s saddr != @routed_%[1]s", f.nft, cluster, own),
 	} {
-		r.asMember.add("%s daddr %s %[1]s daddr != %[3]s %[4]s snat %[1]s to %[5]s fully-random", f.nft, cluster, podCIDR, kind, own)
+		r.asMember.add("%s daddr %s %[1]s daddr != %[3]s %[4]s oifname != %[6]q snat %[1]s to %[5]s fully-random", f.nft, cluster, podCIDR, kind, own, MeshDevice)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 func TestANeighbourWithARouteReachesNoPod(t *testing.T) {
-	for _, backend := range []Backend{VXLAN, HostGW} {
+	for _, backend := range []Backend{Mesh, VXLAN, HostGW} {
 		t.Run(string(backend), func(t *testing.T) { nstest.Run(t, func(t *testing.T) { neighbourIsKeptOut(t, backend) }) })
 	}
 }

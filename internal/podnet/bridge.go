@@ -52,20 +52,24 @@ func (n Network) ensureGateways(bridge netlink.Link) error {
 	for _, podCIDR := range n.Self.PodCIDRs {
 		wanted = append(wanted, netip.PrefixFrom(Gateway(podCIDR), podCIDR.Bits()))
 	}
-	present, err := addressesOf(bridge)
+	return ensureAddresses(bridge, wanted)
+}
+
+func ensureAddresses(link netlink.Link, wanted []netip.Prefix) error {
+	present, err := addressesOf(link)
 	if err != nil {
 		return err
 	}
 	var errs []error
 	for _, address := range present {
 		if !slices.Contains(wanted, address) {
-			errs = append(errs, netlink.AddrDel(bridge, &netlink.Addr{IPNet: toIPNet(address)}))
+			errs = append(errs, netlink.AddrDel(link, &netlink.Addr{IPNet: toIPNet(address)}))
 		}
 	}
 	for _, address := range wanted {
 		if !slices.Contains(present, address) {
 			// Nothing could listen on the address while duplicate detection ran.
-			errs = append(errs, netlink.AddrAdd(bridge, &netlink.Addr{IPNet: toIPNet(address), Flags: unix.IFA_F_NODAD}))
+			errs = append(errs, netlink.AddrAdd(link, &netlink.Addr{IPNet: toIPNet(address), Flags: unix.IFA_F_NODAD}))
 		}
 	}
 	return errors.Join(errs...)

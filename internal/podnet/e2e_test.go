@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"os"
@@ -23,6 +24,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/nstest"
 	"muster/internal/payload"
+	"muster/internal/pki"
 	"muster/internal/supervise"
 )
 
@@ -35,7 +37,8 @@ type host struct {
 
 func newHost(t *testing.T, in nstest.Net, number int, stack []family) host {
 	n := sample(t, stack...)
-	n.Self = member(number, stack...)
+	n.Self, n.NodeKey = member(number, stack...), pki.NewKey()
+	n.Self.WireGuardKey = WireGuardPublicKey(n.NodeKey)
 	dir, err := filepath.Abs("../../build/" + runtime.GOARCH)
 	must(t, err)
 	n.Programs = payload.Programs{Dir: dir}
@@ -54,7 +57,9 @@ func (h host) apply(peers ...Peer) {
 }
 
 func (h host) start(process supervise.Process) (kill func()) {
-	must(h.t, process.Prepare(h.t.Context()))
+	if process.Prepare != nil {
+		must(h.t, process.Prepare(h.t.Context()))
+	}
 	command := exec.CommandContext(h.t.Context(), process.Path, process.Args...)
 	command.Args[0], command.Env, command.Stdout, command.Stderr = process.Name, process.Env, os.Stdout, os.Stderr
 	h.net.Do(command.Start)
@@ -189,9 +194,9 @@ func podsTalk(t *testing.T, stack []family) {
 	a.start(a.ProxyProcess())
 	eventually(t, "the peer that left meanwhile is forgotten", func() bool {
 		tables := output(t, "sh", "-c", "ip -4 route; ip -6 route; ip neighbour; bridge fdb")
-		return !strings.Contains(tables, departed.PodCIDRs[0].String()) && !strings.Contains(tables, deviceMAC(departed.ID, stack[0].vxlan.device).String())
+		return !strings.Contains(tables, departed.PodCIDRs[0].String()) && !strings.Contains(tables, deviceMAC(departed.ID, stack[0].vxlanDevice).String())
 	})
-	a.net.IP("link delete " + stack[0].vxlan.device)
+	a.net.IP("link delete " + stack[0].vxlanDevice)
 	wantOverlay("after the device was deleted")
 
 	// b keeps its tunnel to a, and only its rules forget a.
@@ -201,6 +206,54 @@ func podsTalk(t *testing.T, stack []family) {
 			t.Error("overlay packets are accepted from a machine that is no member")
 		}
 	}
+}
+
+func TestMeshNeedsNoServerOnALANAndOutlastsGarbageAndRestarts(t *testing.T) {
+	for name, stack := range map[string][]family{"ipv4": {ipv4}, "ipv6": {ipv6}, "dual": {ipv4, ipv6}} {
+		t.Run(name, func(t *testing.T) { nstest.Run(t, func(t *testing.T) { podsTalkOverTheMesh(t, stack) }) })
+	}
+}
+
+func podsTalkOverTheMesh(t *testing.T, stack []family) {
+	a := newHost(t, nstest.Here(t), 1, stack)
+	b := newHost(t, a.net.Attach("wire"), 2, stack)
+	a.Backend, b.Backend = Mesh, Mesh
+	for i := range stack {
+		bits := a.Self.PodCIDRs[i].Bits()
+		a.net.IP(fmt.Sprintf("address add %s/%d dev wire", a.Self.Addresses[i], bits))
+		b.net.IP(fmt.Sprintf("address add %s/%d dev eth0", b.Self.Addresses[i], bits))
+	}
+	a.apply(b.Self)
+	b.apply(a.Self)
+	a.start(a.MeshProcess())
+	killB := b.start(b.MeshProcess())
+	podA, podB := a.addPod("pod-a"), b.addPod("pod-b")
+	reflectSource(podB, 80)
+	first := func(h host, i int) netip.Addr { return Gateway(h.Self.PodCIDRs[i]).Next() }
+	wantTalk := func(when string, want bool) {
+		for i := range stack {
+			eventually(t, fmt.Sprint("that pods talk is ", want, " ", when), func() bool { return seenAs(podA, first(b, i), 80) == first(a, i) == want })
+		}
+	}
+	wantTalk("at first", true)
+
+	a.net.Do(func() error {
+		conn, err := net.Dial("udp", netip.AddrPortFrom(b.Self.Addresses[0], MeshPort).String())
+		random := rand.NewChaCha8([32]byte{})
+		for i := 0; i < 20000 && err == nil; i++ {
+			garbage := make([]byte, []int{148, 92, 32, 300, 1400}[i%5])
+			_, _ = random.Read(garbage)
+			copy(garbage, []string{"\x01\x00\x00\x00", "\x02\x00\x00\x00", "\x04\x00\x00\x00", "mus\x01\x00\x00\x00\x00\x00\x00\x00\x01", ""}[i%5])
+			_, err = conn.Write(garbage)
+		}
+		return err
+	})
+	wantTalk("after garbage", true)
+	killB()
+	b.start(b.MeshProcess())
+	wantTalk("after a restart", true)
+	b.apply()
+	wantTalk("once one is no member", false)
 }
 
 func TestRemoveTakesOnlyWhatIsMusters(t *testing.T) {

@@ -9,24 +9,26 @@ import (
 
 // family is what differs between IPv4 and IPv6.
 type family struct {
-	bits             int
-	nft              string
-	nftAddress       string
-	vxlan, wireGuard carrier
-	everywhere       netip.Prefix
-	multicast        netip.Prefix
+	bits        int
+	nft         string
+	nftAddress  string
+	vxlanDevice string
+	// vxlanOverhead is the outer IP and UDP headers, and then VXLAN's and Ethernet's.
+	vxlanOverhead int
+	wireGuardPort uint16
+	everywhere    netip.Prefix
+	multicast     netip.Prefix
 }
 
 var (
 	ipv4 = family{
 		bits: 32, nft: "ip", nftAddress: "ipv4_addr",
-		// The overheads are the outer IP and UDP headers, and then VXLAN's and Ethernet's, or WireGuard's.
-		vxlan: carrier{Overlay4, OverlayPort, 50}, wireGuard: carrier{"flannel-wg", 51820, 60},
+		vxlanDevice: Overlay4, vxlanOverhead: 50, wireGuardPort: 51820,
 		everywhere: netip.MustParsePrefix("0.0.0.0/0"), multicast: netip.MustParsePrefix("224.0.0.0/4"),
 	}
 	ipv6 = family{
 		bits: 128, nft: "ip6", nftAddress: "ipv6_addr",
-		vxlan: carrier{Overlay6, OverlayPort, 70}, wireGuard: carrier{"flannel-wg-v6", 51821, 80},
+		vxlanDevice: Overlay6, vxlanOverhead: 70, wireGuardPort: 51821,
 		everywhere: netip.MustParsePrefix("::/0"), multicast: netip.MustParsePrefix("ff00::/8"),
 	}
 	families = []family{ipv4, ipv6}

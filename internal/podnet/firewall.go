@@ -17,9 +17,8 @@ type Openings struct {
 	// Networks are the node's own addresses, each with the length of its network, and Peers some of the other nodes'.
 	Networks []netip.Prefix
 	Peers    []netip.Addr
-	// Door is a server's TCP port, and Overlay gives the UDP port for an address. Zero means none.
-	Door    uint16
-	Overlay func(netip.Addr) uint16
+	// Door is a server's TCP port, and Overlay the backend's UDP port. Zero means none.
+	Door, Overlay uint16
 	// Pods are the cluster's ranges, and Services the addresses at which they reach this node. Both are empty on a node that runs none.
 	Pods     []netip.Prefix
 	Services []netip.Addr
@@ -142,7 +141,7 @@ func (o Openings) trials(linkTo func(netip.Addr) int, pods []netip.Addr) (trials
 		if !hasPods {
 			continue
 		}
-		if port := o.Overlay(own); port != 0 {
+		if port := o.Overlay; port != 0 {
 			add(need{hook: "input", port: port, protocol: "udp"}, outsiders, own, port)
 		}
 		local := f.addresses(pods)

@@ -33,6 +33,9 @@ func isNeighbour(address netip.Addr, link string) bool {
 func keepNeighbours(tunnels []contract.Tunnel, isNeighbour func(netip.Addr, string) bool) *finding.Finding {
 	var distant []contract.Endpoint
 	for i, t := range tunnels {
+		if t.Device.Backend != string(HostGW) {
+			continue
+		}
 		if t.Device.Name == "" {
 			continue // the node has lost its own address, which is a finding of its own
 		}
@@ -48,7 +51,7 @@ func keepNeighbours(tunnels []contract.Tunnel, isNeighbour func(netip.Addr, stri
 		return nil
 	}
 	f := finding.New(finding.OverlayBlocked, "%s is not on this node's network, and host-gw cannot cross a router", distant[0].Node).AsWarning().
-		WithFix("put all nodes on one network, and give each its address there as --node-ip; or create the cluster with --flannel-backend vxlan")
+		WithFix("put all nodes on one network, and give each its address there as --node-ip; or, %s", MoveToMesh)
 	for _, peer := range distant[:min(len(distant), mostEvidence)] {
 		f = f.With("no route", "to the pods of %s, at %s", peer.Node, peer.Address)
 	}

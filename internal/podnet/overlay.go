@@ -1,6 +1,7 @@
 package podnet
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -16,77 +17,77 @@ const (
 // planFile has a directory to itself, because the directory is what is watched.
 func (n Network) planFile() string { return n.Paths.InRun("overlay", "plan.json") }
 
-// tunnels plans one tunnel for each family in which the node has an address and pods.
-func (n Network) tunnels(peers []Peer, links underlay) []contract.Tunnel {
-	tunnels := []contract.Tunnel{}
-	for _, f := range families {
-		if d, ok := n.device(f, links); ok {
-			tunnels = append(tunnels, contract.Tunnel{Device: d, Peers: n.endpoints(peers, f, d)})
+// overlayPlan has a tunnel of each of flannel's backends that is in use, for each family in which the node has an address and pods.
+func (n Network) overlayPlan(peers []Peer, links underlay) contract.OverlayPlan {
+	plan := contract.OverlayPlan{Tunnels: []contract.Tunnel{}}
+	for _, backend := range []Backend{VXLAN, HostGW} {
+		for _, f := range families {
+			if d, ok := n.device(backend, f, links); ok && n.uses(backend) {
+				plan.Tunnels = append(plan.Tunnels, contract.Tunnel{Device: d, Peers: n.endpoints(peers, f, d)})
+			} else if ok {
+				plan.Retired = append(plan.Retired, d)
+			}
 		}
 	}
-	return tunnels
+	return plan
 }
 
-func (n Network) device(f family, links underlay) (contract.Device, bool) {
+func (n Network) device(backend Backend, f family, links underlay) (contract.Device, bool) {
 	network, _ := f.prefix(n.ClusterCIDRs)
-	self, ok := n.endpointOf(n.Self, f, network)
+	self, ok := endpointOf(backend, n.Self, f, network)
 	// Behind one-to-one NAT, peers send to an address that this host cannot send from.
 	way, own := wire{mtu: ethernetMTU}, f.addresses(n.Self.Addresses)
 	if i := slices.IndexFunc(own, func(a netip.Addr) bool { return links[a].mtu > 0 }); i >= 0 {
 		self.Address, way = own[i], links[own[i]]
 	}
-	c := n.Backend.carrier(f)
-	d := contract.Device{Backend: string(n.Backend), Name: c.device, Network: network, Port: int(c.port), MTU: way.mtu - c.overhead, Self: self}
+	d := contract.Device{Backend: string(backend), Name: way.name, Network: network, MTU: way.mtu, Self: self}
+	if backend == VXLAN {
+		d.Name, d.Port, d.MTU, d.VNI = f.vxlanDevice, OverlayPort, way.mtu-f.vxlanOverhead, vni
+	} else {
+		d.RouteProtocol = routeProtocol
+	}
 	if f == ipv6 {
 		d.MTU = max(d.MTU, minIPv6MTU) // the outer packets are then fragmented
-	}
-	switch n.Backend {
-	case VXLAN:
-		d.VNI = vni
-	case HostGW:
-		d.Name, d.RouteProtocol = way.name, routeProtocol
-	case WireGuard:
-		d.Backend, d.KeyFile = "wireguard", n.wireGuardKeyFile()
 	}
 	return d, ok
 }
 
+// endpoints are the peers to which this node sends by the device.
 func (n Network) endpoints(peers []Peer, f family, d contract.Device) []contract.Endpoint {
-	found := []contract.Endpoint{}
+	found, backend := []contract.Endpoint{}, Backend(d.Backend)
 	for _, peer := range peers {
-		if e, ok := n.endpointOf(peer, f, d.Network); ok && peer.ID != n.Self.ID && !e.PodCIDR.Overlaps(d.Self.PodCIDR) {
+		if e, ok := endpointOf(backend, peer, f, d.Network); ok && n.backendTo(peer) == backend && peer.ID != n.Self.ID && !e.PodCIDR.Overlaps(d.Self.PodCIDR) {
 			found = append(found, e)
 		}
 	}
 	slices.SortFunc(found, func(a, b contract.Endpoint) int { return a.PodCIDR.Compare(b.PodCIDR) })
-	// WireGuard has one peer for a key, so two that claim the same would displace each other for ever.
-	claimed := map[string]bool{d.Self.Key: true}
-	return slices.DeleteFunc(found, func(e contract.Endpoint) bool {
-		taken := e.Key != "" && claimed[e.Key]
-		claimed[e.Key] = true
-		return taken
-	})
+	return found
 }
 
-func (n Network) endpointOf(peer Peer, f family, network netip.Prefix) (contract.Endpoint, bool) {
+// backendTo is one that both ends have. A peer keeps this node's former one for as long as this node does.
+func (n Network) backendTo(peer Peer) Backend {
+	if theirs := cmp.Or(peer.Former, n.Backend); n.uses(theirs) {
+		return theirs
+	}
+	return n.Backend
+}
+
+func endpointOf(backend Backend, peer Peer, f family, network netip.Prefix) (contract.Endpoint, bool) {
 	podCIDR, ok := f.prefix(peer.PodCIDRs)
 	e := contract.Endpoint{Node: peer.Name, Address: peer.AddressFor(podCIDR), PodCIDR: podCIDR}
-	switch n.Backend {
-	case VXLAN:
-		e.MAC = deviceMAC(peer.ID, f.vxlan.device).String()
-	case WireGuard:
-		e.Key, ok = peer.WireGuardKey, ok && isWireGuardKey(peer.WireGuardKey)
+	if backend == VXLAN {
+		e.MAC = deviceMAC(peer.ID, f.vxlanDevice).String()
 	}
 	return e, ok && e.Address.IsValid() && network.Contains(podCIDR.Addr())
 }
 
-// podMTU is the largest packet that fits every tunnel, since a pod has one
+// podMTU is the largest packet that fits every tunnel, and the mesh unless that is zero, since a pod has one
 // interface for both families.
-func podMTU(tunnels []contract.Tunnel) int {
+func podMTU(tunnels []contract.Tunnel, meshMTU int) int {
 	if len(tunnels) == 0 {
-		return ethernetMTU - ipv6.wireGuard.overhead
+		return cmp.Or(meshMTU, ethernetMTU-meshOverhead)
 	}
-	mtu, floor := tunnels[0].Device.MTU, 0
+	mtu, floor := cmp.Or(meshMTU, tunnels[0].Device.MTU), 0
 	for _, t := range tunnels {
 		mtu = min(mtu, t.Device.MTU)
 		if t.Device.Network.Addr().Is6() {

@@ -39,7 +39,7 @@ func (n Network) policyDir() string { return n.Paths.InData("policy") }
 
 // parts is the file that tells the "network" child what to run.
 func (n Network) parts() contract.NetworkParts {
-	parts := contract.NetworkParts{KubeProxy: n.KubeProxy}
+	parts := contract.NetworkParts{KubeProxy: n.KubeProxy, MeshPlan: meshPlanFile(n.Paths)}
 	if n.Policy {
 		parts.Policy = &contract.PolicyConfig{
 			Node: n.NodeName, Kubeconfig: n.ProxyKubeconfig, Bridge: Bridge, PodCIDRs: n.Self.PodCIDRs,

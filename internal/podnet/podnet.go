@@ -3,11 +3,13 @@
 package podnet
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"net"
 	"net/netip"
 	"path/filepath"
+	"slices"
 
 	"muster/contract"
 	"muster/internal/finding"
@@ -37,9 +39,15 @@ type Peer struct {
 	ID, Name string
 	// Addresses may send overlay packets. The first of each family receives them.
 	Addresses []netip.Addr
-	PodCIDRs  []netip.Prefix
+	// Own are on the machine's interfaces, and External are those under which the outside knows it.
+	Own, External []netip.Addr
+	PodCIDRs      []netip.Prefix
 	// WireGuardKey is public, and in base64.
 	WireGuardKey string
+	// PlainWireGuard is set on a node of a build that has no mesh.
+	PlainWireGuard, Server bool
+	// Former is the backend by which it receives, until it has followed a change of the cluster's.
+	Former Backend
 }
 
 // Network is one node's view of the pod network.
@@ -49,7 +57,9 @@ type Network struct {
 	NodeName string
 	Self     Peer
 	Backend  Backend
-	// NodeKey is needed for WireGuard only.
+	// formers are those that this node or a peer still needs.
+	formers []Backend
+	// NodeKey is needed for the mesh only.
 	NodeKey pki.Key
 
 	ClusterCIDRs, ServiceCIDRs []netip.Prefix
@@ -87,38 +97,82 @@ func Gateway(podCIDR netip.Prefix) netip.Addr { return podCIDR.Masked().Addr().N
 // ConfigDir is where containerd looks for the CNI configuration.
 func ConfigDir(paths state.Paths) string { return paths.InRun("cni") }
 
+// Applied is what Apply has set up.
+type Applied struct {
+	// Backend is the cluster's, unless this node cannot follow a change of that.
+	Backend Backend
+	// Mesh is set if its process may be started, and MeshPeers counts those that it leads to.
+	Mesh      bool
+	MeshPeers int
+	// Warning is about peers whose pods cannot be reached, or a change that cannot be followed.
+	Warning error
+}
+
 // Apply repairs whatever differs from what the peers call for. They may include
 // this node. A step that fails does not hold up the others, except that neither
-// the overlay nor pods are set up without the rules that guard them. The warning
-// is about peers whose pods cannot be reached.
-func (n Network) Apply(peers []Peer) (warning *finding.Finding, err error) {
+// the overlay nor pods are set up without the rules that guard them.
+func (n Network) Apply(peers []Peer) (applied Applied, err error) {
 	if len(n.Self.PodCIDRs) == 0 {
-		return nil, errors.New("this node has no pod range")
+		return applied, errors.New("this node has no pod range")
 	}
 	links, err := readUnderlay()
 	if err != nil {
-		return nil, err
+		return applied, err
 	}
 	if n.Backend == OtherCNI {
-		return nil, errors.Join(n.enableForwarding(), runNFT(n.rules(nil, links)), state.WriteJSON(n.planFile(), contract.OverlayPlan{}))
+		return Applied{Backend: OtherCNI}, errors.Join(n.enableForwarding(), runNFT(n.rules(nil, links)), state.WriteJSON(n.planFile(), contract.OverlayPlan{}))
 	}
-	if n.Backend == WireGuard {
-		if err := n.prepareWireGuard(); err != nil {
-			return nil, err
+	n.formers = formersOf(append(slices.Clip(peers), n.Self))
+	var mesh contract.MeshPlan
+	if backend := n.mesh(); backend != "" {
+		device, err := n.ensureMesh(backend, n.meshMTU(links))
+		switch own := cmp.Or(n.Self.Former, n.Backend); {
+		case err == nil:
+			mesh = n.meshPlan(peers, device, n.meshMTU(links))
+		case own.IsMesh():
+			return applied, err
+		default:
+			n.Backend, n.formers, applied.Warning = own, slices.DeleteFunc(n.formers, Backend.IsMesh), finding.From(err).AsWarning()
 		}
 	}
-	tunnels := n.tunnels(peers, links)
-	if n.Backend == HostGW {
-		warning = keepNeighbours(tunnels, isNeighbour)
-	}
-	mtu := podMTU(tunnels)
+	applied.Backend, applied.Mesh, applied.MeshPeers = n.Backend, mesh.MTU > 0, len(mesh.Peers)
+	plan := n.overlayPlan(peers, links)
+	applied.Warning = errors.Join(applied.Warning, keepNeighbours(plan.Tunnels, isNeighbour).OrNil())
+	mtu := podMTU(plan.Tunnels, mesh.MTU)
 	hostErr := errors.Join(n.enableForwarding(), n.ensureBridge(mtu))
 	if err := runNFT(n.rules(peers, links)); err != nil {
-		return warning, errors.Join(hostErr, err)
+		return applied, errors.Join(hostErr, err)
 	}
-	return warning, errors.Join(hostErr,
-		state.WriteJSON(n.planFile(), contract.OverlayPlan{Tunnels: tunnels}),
+	if applied.Mesh {
+		err = state.WriteJSON(meshPlanFile(n.Paths), mesh)
+	} else {
+		err = n.removeMesh()
+	}
+	return applied, errors.Join(hostErr, err, state.WriteJSON(n.planFile(), plan),
 		state.WriteJSON(filepath.Join(ConfigDir(n.Paths), "10-muster.conflist"), n.conflist(mtu)))
+}
+
+func formersOf(nodes []Peer) (formers []Backend) {
+	for _, node := range nodes {
+		if node.Former != "" && !slices.Contains(formers, node.Former) {
+			formers = append(formers, node.Former)
+		}
+	}
+	return formers
+}
+
+func (n Network) uses(backend Backend) bool {
+	return backend == n.Backend || slices.Contains(n.formers, backend)
+}
+
+// mesh is the name under which it is in use, if it is.
+func (n Network) mesh() Backend {
+	for _, backend := range []Backend{Mesh, WireGuard} {
+		if n.uses(backend) {
+			return backend
+		}
+	}
+	return ""
 }
 
 func (n Network) hostAddresses() []netip.Addr { return n.Backend.HostAddresses(n.Self) }

@@ -26,9 +26,10 @@ func pick(f family, v4, v6 string) string {
 }
 
 func member(number int, stack ...family) Peer {
-	peer := Peer{ID: fmt.Sprint("member-", number), Name: fmt.Sprint("n", number)}
+	peer := Peer{ID: fmt.Sprintf("%016x", number), Name: fmt.Sprint("n", number)}
 	for _, f := range stack {
 		peer.Addresses = append(peer.Addresses, netip.MustParseAddr(fmt.Sprintf(pick(f, "192.0.2.%d", "fd00:1ab::%d"), number)))
+		peer.Own = peer.Addresses
 		peer.PodCIDRs = append(peer.PodCIDRs, netip.MustParsePrefix(fmt.Sprintf(pick(f, "10.42.%d.0/24", "fd42:0:0:%d::/64"), number)))
 	}
 	return peer
@@ -80,7 +81,7 @@ func TestRules(t *testing.T) {
 		"dual, IPv6 first": {
 			[]family{ipv6, ipv4}, nil,
 			[]string{"dnat ip6 to", "ip saddr 10.42.1.0/24", "ip6 saddr fd42:0:0:1::/64"},
-			[]string{"dnat ip to"},
+			[]string{"443 dnat ip to"},
 		},
 		"odd addresses": {
 			families, []Peer{zoned},
@@ -109,7 +110,7 @@ func TestPodMTU(t *testing.T) {
 		for _, address := range n.Self.Addresses {
 			links[address] = wire{mtu: c.wire}
 		}
-		if got := podMTU(n.tunnels(nil, links)); got != c.want {
+		if got := podMTU(n.overlayPlan(nil, links).Tunnels, 0); got != c.want {
 			t.Errorf("%v on a wire of %d: got %d, want %d", n.Self.Addresses, c.wire, got, c.want)
 		}
 	}
@@ -120,7 +121,7 @@ func TestTunnelsLeadOnlyToPeersThatFit(t *testing.T) {
 	predecessor, stranger := member(1, families...), member(4, ipv4)
 	predecessor.ID = "old"
 	stranger.PodCIDRs = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}
-	tunnels := n.tunnels([]Peer{member(3, ipv4), n.Self, member(2, families...), predecessor, stranger, {ID: "joining"}}, nil)
+	tunnels := n.overlayPlan([]Peer{member(3, ipv4), n.Self, member(2, families...), predecessor, stranger, {ID: "joining"}}, nil).Tunnels
 	var got []string
 	for _, tunnel := range tunnels {
 		for _, peer := range tunnel.Peers {
@@ -133,7 +134,7 @@ func TestTunnelsLeadOnlyToPeersThatFit(t *testing.T) {
 	}
 
 	n.Self = member(2, families...)
-	if own := n.tunnels(nil, nil)[0].Device.Self; own != tunnels[0].Peers[0] {
+	if own := n.overlayPlan(nil, nil).Tunnels[0].Device.Self; own != tunnels[0].Peers[0] {
 		t.Errorf("a node sees itself as %v, and its peer sees %v", own, tunnels[0].Peers[0])
 	}
 }

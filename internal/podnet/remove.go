@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/state"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -36,13 +38,14 @@ func Remove() error {
 	if err != nil {
 		return err
 	}
+	EndMesh(state.NewPaths(""))
 	errs := []error{removeSandboxes(), removeRoutes(), removeDockerRules()}
 	for _, link := range links {
 		name := link.Attrs().Name
 		isPod := bridge != nil && link.Type() == "veth" && link.Attrs().MasterIndex == bridge.Attrs().Index
 		// Flannel gives WireGuard's devices the same names in every distribution.
-		isWireGuard := own && (name == ipv4.wireGuard.device || name == ipv6.wireGuard.device)
-		if isPod || isWireGuard || name == Overlay4 || name == Overlay6 {
+		isWireGuard := own && slices.Contains(flannelWireGuard, name)
+		if isPod || isWireGuard || name == MeshDevice || name == Overlay4 || name == Overlay6 {
 			errs = append(errs, removeLink(link))
 		}
 	}

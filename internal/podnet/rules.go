@@ -16,13 +16,13 @@ const (
 
 // ruleset is the content of Muster's table.
 type ruleset struct {
-	sets, stranger, api, asMember, masquerade, arriving, input, forward, leaving lines
+	sets, stranger, api, alias, asMember, masquerade, arriving, input, forward, leaving lines
 }
 
 // rules renders the script that replaces Muster's table in one transaction.
 func (n Network) rules(peers []Peer, links underlay) string {
 	var r ruleset
-	if n.Backend == VXLAN {
+	if n.uses(VXLAN) {
 		n.guardVXLAN(&r, peers)
 	}
 	if n.BindAddress.IsValid() {
@@ -41,14 +41,12 @@ func (n Network) rules(peers []Peer, links underlay) string {
 			continue
 		}
 		r.masquerade.add("%s saddr %s %[1]s daddr != %[3]s %[1]s daddr != %[4]s masquerade fully-random", f.nft, podCIDR, cluster, f.multicast)
-		if n.Backend == HostGW {
+		n.answerAlias(&r, f, podCIDR)
+		if n.uses(HostGW) {
 			n.sendAsMember(&r, f, podCIDR, cluster)
 		}
-		if n.Backend == WireGuard {
-			// While the device is missing, pods' packets would take the default route in the clear.
-			inside := n.insideLinks(f)
-			r.leaving.add("%s daddr %s oifname != %s drop", f.nft, cluster, inside)
-			r.arriving.add("%s saddr %s iifname != %s drop", f.nft, cluster, inside)
+		if n.mesh() != "" {
+			n.guardMesh(&r, f, cluster)
 		}
 	}
 	return r.script()
@@ -61,7 +59,7 @@ func (n Network) guardVXLAN(r *ruleset, peers []Peer) {
 		senders = append(senders, peer.Addresses...)
 	}
 	// A pod could otherwise forge a member's address, or borrow its own node's by masquerade.
-	r.input.add("iifname %s udp dport %d drop", nameSet(Bridge, Overlay4, Overlay6), OverlayPort)
+	r.input.add("iifname %s udp dport %d drop", nameSet(Bridge, Overlay4, Overlay6, MeshDevice), OverlayPort)
 	for _, f := range families {
 		members := f.addresses(senders)
 		slices.SortFunc(members, netip.Addr.Compare)
@@ -94,13 +92,11 @@ func (n Network) guardHostPorts(r *ruleset, address netip.Addr, links underlay) 
 	r.input.add("%s daddr %s meta l4proto { tcp, udp } th dport { %s } %s drop", f.nft, address, ports, strangers)
 }
 
-// nameSet writes Muster's own names of interfaces, less the empty ones.
+// nameSet writes Muster's own names of interfaces.
 func nameSet(names ...string) string {
 	var quoted []string
 	for _, name := range names {
-		if name != "" {
-			quoted = append(quoted, strconv.Quote(name))
-		}
+		quoted = append(quoted, strconv.Quote(name))
 	}
 	return "{ " + strings.Join(quoted, ", ") + " }"
 }
@@ -129,6 +125,7 @@ func (r ruleset) script() string {
 	// kube-proxy and portmap translate at -100 and 100, and the first translation stands.
 	chain("nat_prerouting", "nat hook prerouting priority -120", r.api)
 	chain("nat_output", "nat hook output priority -120", r.api)
+	chain("nat_alias", "nat hook prerouting priority -80", r.alias)
 	chain("nat_as_member", "nat hook postrouting priority 90", r.asMember)
 	chain("nat_postrouting", "nat hook postrouting priority 110", r.masquerade)
 	chain("filter_prerouting", "filter hook prerouting priority -150", r.arriving)

@@ -5,13 +5,8 @@ import (
 	"crypto/hkdf"
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
 	"path/filepath"
 
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
-
-	"muster/internal/finding"
 	"muster/internal/pki"
 	"muster/internal/state"
 )
@@ -39,14 +34,6 @@ func isWireGuardKey(text string) bool {
 
 func (n Network) wireGuardKeyFile() string { return filepath.Join(n.Paths.Certs(), "wireguard.key") }
 
-func (n Network) prepareWireGuard() error {
-	// Asking makes the kernel load the module, if it has one.
-	if _, err := netlink.GenlFamilyGet("wireguard"); errors.Is(err, unix.ENOENT) {
-		return finding.New(finding.HostUnsupported, "the kernel lacks WireGuard, which this cluster's pods use between nodes").
-			WithFix("install this kernel's extra modules and run %s, or boot a kernel of 5.6 or later with CONFIG_WIREGUARD; a cluster that is new can instead be reset, and created with another --flannel-backend",
-				finding.Command("modprobe", "wireguard"))
-	} else if err != nil {
-		return err
-	}
+func (n Network) writeWireGuardKey() error {
 	return state.WriteFile(n.wireGuardKeyFile(), []byte(base64.StdEncoding.EncodeToString(wireGuardKey(n.NodeKey).Bytes())))
 }

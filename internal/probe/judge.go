@@ -30,16 +30,16 @@ func overlayBlocked(from string, target Target, r Result) *finding.Finding {
 	// An older node, which knows only VXLAN, names no port.
 	const vxlanPort = 8472
 	traffic, limit := fmt.Sprint("UDP ", cmp.Or(target.OverlayPort, vxlanPort)), "; VXLAN cannot cross NAT"
-	switch target.Backend {
-	case roster.WireGuard:
-		limit = ""
-	case roster.HostGW:
+	if target.Backend == roster.HostGW {
 		traffic, limit = "packets with pods' addresses", "; host-gw cannot cross a router, and a cloud's network drops such packets unless told not to"
 	}
 	f := finding.New(finding.OverlayBlocked, "pod traffic does not pass between %s and %s", from, target.Name).
 		With("overlay", "%s does not answer", target.OverlayAddress).
 		WithFix("allow %s between %s and %s, in both directions%s", traffic, from, target.Name, limit)
 	switch {
+	case roster.IsMesh(target.Backend):
+		return f.With("mesh", "neither a direct path nor a relay leads there").
+			WithFix("mend what the status of %s or %s reports; if that is nothing, a firewall on one of them drops what comes from the interface muster-mesh", from, target.Name)
 	case r.Reachable:
 		return f.With("underlay", "%s answers", target.Address)
 	case r.TCP:

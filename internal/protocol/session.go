@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"net/netip"
 	"time"
 
 	"muster/internal/config"
@@ -17,6 +18,8 @@ const (
 	Sign     Request[kube.Requests, kube.Certificates] = "sign"
 	Report   Request[ReportRequest, ReportReply]       = "report"
 	Describe Request[kube.Description, kube.Described] = "describe"
+	// Moved names the backend that the member has set up.
+	Moved Request[string, wire.None] = "moved"
 	// Online asks who is attached: to any server or, over the mesh, to the receiver.
 	Online Request[wire.None, MemberList] = "online"
 )
@@ -46,9 +49,10 @@ type ReportRequest struct {
 	Vitals   *join.Vitals       `json:"vitals,omitempty"`
 }
 
-// ReportReply lets the member compare clocks.
+// ReportReply lets the member compare clocks, and see whether it is behind NAT.
 type ReportReply struct {
-	Time time.Time `json:"time"`
+	Time time.Time  `json:"time"`
+	From netip.Addr `json:"from,omitzero"`
 }
 
 // MemberList names members by ID.

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -62,8 +63,9 @@ func (s *State) Found(cluster Cluster, founder Member) {
 // token for the key. It may be repeated. On an error the State must be discarded.
 func (s *State) Reserve(key pki.PublicKey, tokenID string, application Application, now time.Time, presence Presence) (*Member, error) {
 	return s.reserve(key, tokenID, application, now, presence, func(member *Member) (err error) {
-		member.Addresses, err = s.Cluster.Settings.Fit(application.Addresses, application.Networks)
-		return err
+		member.WireGuardKey = ""
+		member.Addresses, err = s.Cluster.Settings.Place(member.Role, member.PodCIDRs, application.Addresses, application.Networks)
+		return cmp.Or(err, s.Cluster.Settings.checkMesh(application.Machine))
 	})
 }
 
@@ -94,13 +96,13 @@ func (s *State) reserve(key pki.PublicKey, tokenID string, application Applicati
 	if err := s.Cluster.Settings.Conflict(application.Settings); err != nil {
 		return nil, err
 	}
-	if err := place(member); err != nil {
-		return nil, err
-	}
 	if predecessor != nil {
 		// Taking over the range lets a replacement into a cluster that is full.
 		member.Replaces, member.PodCIDRs = predecessor.ID, predecessor.PodCIDRs
 	} else if member.PodCIDRs, err = s.freeBlock(presence); err != nil {
+		return nil, err
+	}
+	if err := place(member); err != nil {
 		return nil, err
 	}
 	s.Members[id] = member
@@ -210,7 +212,7 @@ func (s *State) Attach(key pki.PublicKey, machine Machine, now time.Time, presen
 	if err != nil {
 		return nil, err
 	}
-	if machine.Addresses, err = s.Cluster.Settings.Fit(machine.Addresses, nil); err != nil {
+	if machine, err = s.admitted(member, machine); err != nil {
 		return nil, err
 	}
 	if successor := s.Named(member.Name, Reserved); successor != nil {

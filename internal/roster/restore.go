@@ -130,10 +130,10 @@ func (s *State) Readmit(straggler Straggler, now time.Time, presence Presence) (
 	}
 	member := NewMember(straggler.Key, application, now)
 	member.Phase, member.Displaced = Active, member.Role == Server
-	if member.Addresses, err = s.Cluster.Settings.Fit(application.Addresses, nil); err != nil {
+	if member.PodCIDRs, err = s.rangesFor(member.Name, straggler.PodCIDRs, presence); err != nil {
 		return nil, err
 	}
-	if member.PodCIDRs, err = s.rangesFor(member.Name, straggler.PodCIDRs, presence); err != nil {
+	if member.Machine, err = s.admitted(member, application.Machine); err != nil {
 		return nil, err
 	}
 	if rival := s.Named(member.Name, Reserved); rival != nil {

@@ -27,7 +27,8 @@ func (s *State) Promote(key pki.PublicKey, tokenID string, application Applicati
 	if err != nil || member.Role == Server {
 		return member, err
 	}
-	if err := cmp.Or(s.takeTokenUse(tokenID, Server, now, presence), s.Cluster.Settings.Conflict(application.Settings)); err != nil {
+	_, err = s.Cluster.Settings.Place(Server, member.PodCIDRs, member.Addresses, nil)
+	if err := cmp.Or(s.takeTokenUse(tokenID, Server, now, presence), s.Cluster.Settings.Conflict(application.Settings), err); err != nil {
 		return nil, err
 	}
 	s.editToken(tokenID, func(t *Token) { t.Uses++ })

@@ -74,6 +74,8 @@ type Machine struct {
 	External []netip.Addr `json:"external,omitempty"`
 	// WireGuardKey is the public key of the node's end of an encrypted overlay, in base64.
 	WireGuardKey string `json:"wireGuardKey,omitempty"`
+	// Mesh is set by a build that has the mesh and its relay, and can change its backend.
+	Mesh bool `json:"mesh,omitempty"`
 	// Port is a server's front door.
 	Port       uint16 `json:"port,omitempty"`
 	Arch       string `json:"arch"`
@@ -98,6 +100,8 @@ type Peer struct {
 	Voter bool `json:"voter,omitempty"`
 	// Kubeadm is set on a stock kubelet, which runs no Muster and so holds no session.
 	Kubeadm bool `json:"kubeadm,omitempty"`
+	// FormerBackend is the one by which to reach the member's pods, until it has followed a change of the cluster's.
+	FormerBackend string `json:"formerBackend,omitempty"`
 	// Blocked says why Kubernetes has no Node for the member yet.
 	Blocked *finding.Finding `json:"blocked,omitempty"`
 }

@@ -28,7 +28,7 @@ type Settings struct {
 	NameReuse     string         `json:"nameReuse,omitempty"`
 	// CertLifetime is zero for the default.
 	CertLifetime time.Duration `json:"certLifetime,omitempty"`
-	// FlannelBackend is empty for the default: read it by Backend.
+	// FlannelBackend may be empty: read it by Backend.
 	FlannelBackend    string `json:"flannelBackend,omitempty"`
 	FlannelExternalIP *bool  `json:"flannelExternalIP,omitempty"`
 	// RoutedNetworks are those outside the cluster that may send packets straight to pods and ClusterIPs.
@@ -179,8 +179,7 @@ func (s Settings) Fit(addresses []netip.Addr, networks []netip.Prefix) ([]netip.
 		f := familyOf(pods.Addr())
 		addr := ofFamily(addresses, same, f, netip.Addr{})
 		if !addr.IsGlobalUnicast() || addr.Zone() != "" || addr.Is4In6() {
-			return nil, finding.New(finding.AddressFamilyMissing, "the cluster uses %s, and this machine has no %[1]s address", f.name).
-				With("pod range", "%v", s.ClusterCIDRs).With("addresses", "%v", addresses)
+			return nil, s.lacks(f, addresses)
 		}
 		picked = append(picked, addr)
 		networks = append(networks, netip.PrefixFrom(addr, addr.BitLen()))
@@ -199,6 +198,11 @@ func (s Settings) Fit(addresses []netip.Addr, networks []netip.Prefix) ([]netip.
 	return picked, nil
 }
 
+func (s Settings) lacks(f family, addresses []netip.Addr) error {
+	return finding.New(finding.AddressFamilyMissing, "the cluster uses %s, and this machine has no %[1]s address", f.name).
+		With("pod range", "%v", s.ClusterCIDRs).With("addresses", "%v", addresses)
+}
+
 // Conflict returns a setting-conflict finding if wanted, which holds only what a
 // user gave, differs from s in something that cannot change.
 func (s Settings) Conflict(wanted Settings) error {
@@ -211,12 +215,17 @@ func (s Settings) Conflict(wanted Settings) error {
 		{"service-cidr", subset(wanted.ServiceCIDRs, s.ServiceCIDRs), s.ServiceCIDRs, wanted.ServiceCIDRs},
 		{"cluster-dns", subset(wanted.ClusterDNS, s.ClusterDNS), s.ClusterDNS, wanted.ClusterDNS},
 		{"cluster-domain", wanted.ClusterDomain == "" || wanted.ClusterDomain == s.ClusterDomain, s.ClusterDomain, wanted.ClusterDomain},
-		{"flannel-backend", wanted.FlannelBackend == "" || wanted.FlannelBackend == s.Backend(), s.Backend(), wanted.FlannelBackend},
 	} {
 		if !setting.same {
 			return finding.New(finding.SettingConflict, "%s was fixed when the cluster was created, and this machine asks for another", setting.name).
 				With("cluster", "%v", setting.have).With("asked for", "%v", setting.given)
 		}
+	}
+	// A forgotten line in one server's file must not move the whole cluster.
+	if wanted.FlannelBackend != "" && !SameBackend(wanted.FlannelBackend, s.Backend()) {
+		return finding.New(finding.SettingConflict, "this machine asks for another flannel-backend than the cluster has").
+			With("cluster", "%s", s.Backend()).With("asked for", "%s", wanted.FlannelBackend).
+			WithFix("remove that setting here; config set, on a running server, is what moves a cluster")
 	}
 	return nil
 }

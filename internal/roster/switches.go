@@ -22,22 +22,11 @@ const (
 	ComponentMetrics = "component-metrics"
 )
 
-// The backends of the pod network.
-const (
-	VXLAN     = "vxlan"
-	HostGW    = "host-gw"
-	WireGuard = "wireguard-native"
-	NoBackend = "none"
-)
-
 // Runs reports whether an add-on or a manifest is on. Traefik must be asked for, since it needs an
 // image, and kubeadm, since it shows the cluster's CA to anyone.
 func (s Settings) Runs(addon string) bool {
 	return !slices.Contains(s.Disabled, addon) && (addon != Traefik && addon != Kubeadm || slices.Contains(s.Enabled, addon))
 }
-
-// Backend is how pods reach other nodes.
-func (s Settings) Backend() string { return cmp.Or(s.FlannelBackend, VXLAN) }
 
 // OverlayIsExternal reports whether the overlay runs between nodes' external addresses.
 func (s Settings) OverlayIsExternal() bool { return s.FlannelExternalIP != nil && *s.FlannelExternalIP }

@@ -2,6 +2,7 @@ package supervise_test
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
 	"strings"
@@ -20,6 +21,11 @@ func TestMain(m *testing.M) {
 		fmt.Print(os.Args[1])
 		// os.Exit would let a coverage build have the last word.
 		syscall.Exit(3)
+	case "last":
+		listener, _ := net.Listen("unix", os.Args[1])
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_ = conn.Close()
+		}
 	case "serve":
 		stopping := make(chan os.Signal, 1)
 		signal.Notify(stopping, syscall.SIGTERM)

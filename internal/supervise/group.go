@@ -101,6 +101,8 @@ type Child struct {
 	stopped chan struct{}
 	// endRun ends the present process, and leaves the child to start another.
 	endRun atomic.Pointer[context.CancelFunc]
+	// leaving is set by Stop.
+	leaving atomic.Bool
 }
 
 // Status is State, to read.
@@ -145,6 +147,7 @@ func (c *Child) await(ctx context.Context, ok func(Status) bool) error {
 
 // Stop ends the child, waits for it, and takes it out of its group.
 func (c *Child) Stop() {
+	c.leaving.Store(true)
 	c.stop()
 	<-c.stopped
 	c.group.mu.Lock()

@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -178,4 +181,36 @@ func TestOwnFlagsReplaceDefaults(t *testing.T) {
 	defaults := map[string]string{"v": "0", "port": "1", "address": "a"}
 	testkit.Equal(t, supervise.Flags(defaults, []string{"v=2", "label=a=b", "label=c", "port"}), []string{"--v=2", "--label=a=b", "--label=c", "--port", "--address=a"})
 	testkit.Equal(t, len(defaults), 3)
+}
+
+func TestALastingChildOutlivesItsGroupAndIsAdopted(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "s")
+	t.Cleanup(func() { supervise.EndLasting(socket) })
+	answers := func(context.Context) error { return testkit.Err(net.Dial("unix", socket)) }
+	start := func(path string) (*supervise.Child, int) {
+		b := newBench(t)
+		process := b.process("lasting", "last", socket)
+		process.Path, process.Lasting, process.Ready = path, socket, answers
+		child := b.Start(process)
+		return child, testkit.Await(t, &child.State, func(s supervise.Status) bool { return s.Ready }).PID
+	}
+	own := testkit.Must(os.Executable())
+	child, first := start(own)
+	child.Stop()
+	child, adopted := start(own)
+	testkit.Equal(t, adopted, first)
+
+	testkit.OK(t, syscall.Kill(adopted, syscall.SIGKILL))
+	second := testkit.Await(t, &child.State, func(s supervise.Status) bool { return s.Ready && s.Restarts == 1 }).PID
+	testkit.OK(t, child.Cycle(testkit.Context(t)))
+	third := child.State.Get().PID
+	child.Stop()
+
+	upgraded := filepath.Join(t.TempDir(), "upgraded")
+	testkit.OK(t, exec.Command("cp", own, upgraded).Run())
+	child, fourth := start(upgraded)
+	testkit.Equal(t, len(slices.Compact([]int{first, second, third, fourth})), 4)
+	child.Stop()
+	supervise.EndLasting(socket)
+	testkit.Equal(t, answers(t.Context()) != nil, true)
 }

@@ -44,6 +44,12 @@ func newOutput(group *Group, name string) *output {
 // Write never fails: a full disk must not break the child's pipe.
 func (o *output) Write(data []byte) (int, error) {
 	_, _ = o.file.Write(data)
+	o.note(data)
+	return len(data), nil
+}
+
+// note takes in what is in the file already.
+func (o *output) note(data []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for piece := range bytes.Lines(data) {
@@ -62,7 +68,6 @@ func (o *output) Write(data []byte) (int, error) {
 			}
 		}
 	}
-	return len(data), nil
 }
 
 // Begin forgets what an earlier process refused, or died of.

@@ -27,6 +27,8 @@ type Process struct {
 	// Ready, if set, is called after every start until it returns nil. It may
 	// block until the child is ready, and must return when its context ends.
 	Ready func(context.Context) error
+	// Lasting is for a child that outlives the supervisor, and Stop too. It names the socket on which the child listens, by which a later run adopts it.
+	Lasting string
 	// KillUntilReady is for a child that does harm if it is asked to stop while it starts.
 	KillUntilReady bool
 	// Works, if set, has a child that is ready do a little of its job. It must not depend on any other

@@ -112,44 +112,62 @@ func (c *Child) runOnce(ctx context.Context, output *output) (steady bool, err e
 		}
 	}
 	output.Begin()
-	cmd := exec.CommandContext(ctx, process.Path)
-	cmd.Args = append([]string{process.Name}, process.Args...)
-	if process.LateArgs != nil {
-		cmd.Args = append(cmd.Args, process.LateArgs()...)
+	var ready atomic.Bool
+	var started running
+	if process.Lasting != "" {
+		started, err = c.startLasting(ctx, process.command(context.Background()), output)
+	} else {
+		started, err = process.start(ctx, output, &ready)
 	}
-	cmd.Env = append([]string{"PATH=" + cmp.Or(os.Getenv("PATH"), "/usr/bin:/bin") + ":/usr/sbin:/sbin"}, process.Env...)
-	cmd.Dir, cmd.ExtraFiles = cmp.Or(process.Dir, "/"), process.Files
+	if err != nil {
+		return false, err
+	}
+	c.State.Update(func(s Status) Status { s.PID = started.pid; return s })
+	c.reached("starts")
+
+	alive, exited := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	var hang error
+	watching.Go(func() { steady = c.watch(alive, output, &ready) })
+	watching.Go(func() {
+		if hang = c.guard(alive, &ready, func() activity { return activityOf(started.pid) }); hang != nil {
+			started.kill()
+		}
+	})
+	err = cmp.Or(started.wait(), errors.New("exit status 0"))
+	exited()
+	output.EndLine()
+	watching.Wait()
+	return steady, cmp.Or(hang, err)
+}
+
+func (p Process) command(ctx context.Context) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, p.Path)
+	cmd.Args = append([]string{p.Name}, p.Args...)
+	if p.LateArgs != nil {
+		cmd.Args = append(cmd.Args, p.LateArgs()...)
+	}
+	cmd.Env = append([]string{"PATH=" + cmp.Or(os.Getenv("PATH"), "/usr/bin:/bin") + ":/usr/sbin:/sbin"}, p.Env...)
+	cmd.Dir, cmd.ExtraFiles = cmp.Or(p.Dir, "/"), p.Files
+	return cmd
+}
+
+func (p Process) start(ctx context.Context, output *output, ready *atomic.Bool) (running, error) {
+	cmd := p.command(ctx)
 	cmd.Stdout, cmd.Stderr = output, output
 	// In its own process group, a child gets Ctrl-C in its turn and not all at once.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	var ready atomic.Bool
 	cmd.Cancel = func() error {
-		if process.KillUntilReady && !ready.Load() {
+		if p.KillUntilReady && !ready.Load() {
 			return cmd.Process.Kill()
 		}
 		return cmd.Process.Signal(syscall.SIGTERM)
 	}
 	cmd.WaitDelay = stopGrace
 	if err := cmd.Start(); err != nil {
-		return false, err
+		return running{}, err
 	}
-	c.State.Update(func(s Status) Status { s.PID = cmd.Process.Pid; return s })
-	c.reached("starts")
-
-	running, exited := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	var hang error
-	watching.Go(func() { steady = c.watch(running, output, &ready) })
-	watching.Go(func() {
-		if hang = c.guard(running, &ready, func() activity { return activityOf(cmd.Process.Pid) }); hang != nil {
-			_ = cmd.Process.Kill()
-		}
-	})
-	err = cmp.Or(cmd.Wait(), errors.New("exit status 0"))
-	exited()
-	output.EndLine()
-	watching.Wait()
-	return steady, cmp.Or(hang, err)
+	return running{cmd.Process.Pid, cmd.Wait, func() { _ = cmd.Process.Kill() }}, nil
 }
 
 // watch follows a running process to readiness, and then until it is steady.

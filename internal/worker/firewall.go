@@ -37,7 +37,7 @@ func (f *Firewall) Run(ctx context.Context) {
 
 func (f *Firewall) check(context.Context) error {
 	self, backend := f.Node.Self, f.Node.Backend()
-	needed := podnet.Openings{Overlay: backend.Port}
+	needed := podnet.Openings{Overlay: podnet.PortOf(f.View.Get().Cluster.Settings)}
 	for _, network := range host.Networks(f.Interfaces()) {
 		if i := slices.IndexFunc(self.Addresses, network.Contains); i >= 0 {
 			needed.Networks = append(needed.Networks, netip.PrefixFrom(self.Addresses[i], network.Bits()))

@@ -24,7 +24,7 @@ const (
 
 // podNetwork is what the loops below do to the machine.
 type podNetwork interface {
-	Apply(peers []podnet.Peer, routed []netip.Prefix) (warning *finding.Finding, err error)
+	Apply(peers []podnet.Peer, settings roster.Settings, former podnet.Backend) (podnet.Applied, error)
 	CheckRoutes() error
 	PublishNodeNames([]roster.Peer) error
 	CustomDNSProblems() *finding.Finding
@@ -34,8 +34,8 @@ type podNetwork interface {
 
 type machineNetwork struct{ podnet.Network }
 
-func (n machineNetwork) Apply(peers []podnet.Peer, routed []netip.Prefix) (*finding.Finding, error) {
-	n.RoutedNetworks = routed
+func (n machineNetwork) Apply(peers []podnet.Peer, settings roster.Settings, former podnet.Backend) (podnet.Applied, error) {
+	n.RoutedNetworks, n.Backend, n.Self.Former = settings.RoutedNetworks, podnet.Backend(settings.Backend()), former
 	return n.Network.Apply(peers)
 }
 
@@ -46,16 +46,20 @@ func (n machineNetwork) CheckRoutes() error {
 // startNetwork keeps the pod network in repair until ctx ends. It returns the
 // kubelet's resolv.conf once the network is set up, and fails only if ctx ends first.
 func (w *Worker) startNetwork(ctx context.Context, network podNetwork, rulesLost latest.Signal) (string, error) {
-	var networked latest.Value[bool]
 	var resolvConf latest.Value[string]
 	w.keep(ctx, "pod network", networkInterval, func(context.Context) error {
-		warning, err := network.Apply(w.overlayPeers(), w.routedNetworks())
-		w.Env.Board.Set("peers' pods", warning.OrNil())
-		if err == nil {
-			networked.Set(true)
+		view := w.View.Get()
+		self, _ := view.Peer(w.Node.Self.ID)
+		settings := view.Cluster.Settings
+		settings.RoutedNetworks, settings.FlannelExternalIP = w.routedNetworks(), w.Node.Settings.FlannelExternalIP
+		applied, err := network.Apply(overlayPeers(view.Peers, w.Node.Self.ID, settings), settings, podnet.Backend(self.FormerBackend))
+		w.Env.Board.SetAll("peers' pods", applied.Warning)
+		if applied.Warning = nil; err == nil && (w.overlay.Get() == nil || *w.overlay.Get() != applied) {
+			w.overlay.Set(&applied)
 		}
 		return err
-	}, w.View, rulesLost)
+	}, w.View, rulesLost, &w.meshDamaged)
+	w.keep(ctx, "backend", networkInterval, w.reportMove, w.View, &w.overlay, &w.meshRuns)
 	if w.Node.Backend() == podnet.OtherCNI {
 		w.keep(ctx, "CNI", dnsReportInterval, func(context.Context) error { return podnet.AwaitedCNI() })
 	} else {
@@ -77,7 +81,7 @@ func (w *Worker) startNetwork(ctx context.Context, network podNetwork, rulesLost
 		return err
 	})
 	// With the CNI configuration there first, containerd reports a ready network at the kubelet's first question.
-	if _, err := networked.Await(ctx, latest.True); err != nil {
+	if _, err := w.overlay.Await(ctx, func(applied *podnet.Applied) bool { return applied != nil }); err != nil {
 		return "", err
 	}
 	return resolvConf.Await(ctx, func(path string) bool { return path != "" })
@@ -117,12 +121,11 @@ func (w *Worker) network(programs payload.Programs) podnet.Network {
 	}
 }
 
-func (w *Worker) overlayPeers() []podnet.Peer {
-	var peers []podnet.Peer
-	for _, peer := range w.View.Get().Peers {
+func overlayPeers(members []roster.Peer, self string, settings roster.Settings) (peers []podnet.Peer) {
+	for _, peer := range members {
 		// A stock kubelet has no end of an overlay, but plain routes lead to it.
-		if !peer.NoPods && peer.ID != w.Node.Self.ID && (!peer.Kubeadm || peer.Located() && w.Node.Settings.Backend() == roster.HostGW) {
-			peers = append(peers, podnet.PeerOf(peer, w.Node.Settings))
+		if !peer.NoPods && peer.ID != self && (!peer.Kubeadm || peer.Located() && settings.Backend() == roster.HostGW) {
+			peers = append(peers, podnet.PeerOf(peer, settings))
 		}
 	}
 	return peers

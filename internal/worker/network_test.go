@@ -14,9 +14,12 @@ import (
 	"muster/internal/loop/looptest"
 	"muster/internal/plan/plantest"
 	"muster/internal/podnet"
+	"muster/internal/probe"
+	"muster/internal/protocol"
 	"muster/internal/roster"
 	"muster/internal/roster/rostertest"
 	"muster/internal/testkit"
+	"muster/internal/wire"
 )
 
 // fakeNetwork fails as it is told to, and counts the peers that it was last given.
@@ -26,10 +29,10 @@ type fakeNetwork struct {
 	routed            latest.Value[[]netip.Prefix]
 }
 
-func (n *fakeNetwork) Apply(peers []podnet.Peer, routed []netip.Prefix) (*finding.Finding, error) {
+func (n *fakeNetwork) Apply(peers []podnet.Peer, settings roster.Settings, _ podnet.Backend) (podnet.Applied, error) {
 	n.peers.Set(len(peers))
-	n.routed.Set(routed)
-	return nil, n.applying.Get()
+	n.routed.Set(settings.RoutedNetworks)
+	return podnet.Applied{Backend: podnet.Backend(settings.Backend())}, n.applying.Get()
 }
 
 func (n *fakeNetwork) PublishNodeNames(members []roster.Peer) error {
@@ -100,7 +103,7 @@ func TestFirewallIsAskedForWhatThisNodeNeedsUntilItOpens(t *testing.T) {
 				},
 			}).Run)
 			looptest.Pass(0)
-			testkit.Equal(t, []int{int(asked.Get().Door), int(asked.Get().Overlay(own.Addr())), len(asked.Get().Peers)}, []int{6443, 8472, 1})
+			testkit.Equal(t, []int{int(asked.Get().Door), int(asked.Get().Overlay), len(asked.Get().Peers)}, []int{6443, 8472, 1})
 			testkit.Equal(t, asked.Get().Networks, []netip.Prefix{own})
 			testkit.Equal(t, asked.Get().Pods == nil, noPods)
 			testkit.Equal(t, looptest.Codes(env), []finding.Code{finding.FirewallClosed})
@@ -109,4 +112,44 @@ func TestFirewallIsAskedForWhatThisNodeNeedsUntilItOpens(t *testing.T) {
 			testkit.Equal(t, looptest.Codes(env), nil)
 		})
 	}
+}
+
+func TestANodeBehindNATSaysSoOnlyIfItsEchoesGoUnanswered(t *testing.T) {
+	for _, c := range []struct {
+		backend, seenFrom string
+		echo              error
+		want              []finding.Code
+	}{
+		{roster.VXLAN, "203.0.113.9", probe.ErrNoReply, []finding.Code{finding.OverlayBlocked}},
+		{roster.HostGW, "203.0.113.9", probe.ErrNoReply, []finding.Code{finding.OverlayBlocked}},
+		{roster.VXLAN, "203.0.113.9", nil, nil},
+		{roster.VXLAN, "127.0.0.1", probe.ErrNoReply, nil},
+		{roster.Mesh, "203.0.113.9", probe.ErrNoReply, nil},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			m := plantest.First(t, "a b")
+			env, _ := looptest.Env(t)
+			view := m.Keeper.View.Get()
+			view.Cluster.Settings.FlannelBackend, view.Peers[1].PodCIDRs = c.backend, view.Cluster.Settings.Block(1)
+			m.Keeper.View.Set(view)
+			var seenFrom latest.Value[netip.Addr]
+			var ready latest.Value[bool]
+			seenFrom.Set(netip.MustParseAddr(c.seenFrom))
+			ready.Set(true)
+			testkit.Go(t, (&NAT{
+				Env: env, Self: m.Node.Self, View: &m.Keeper.View, SeenFrom: &seenFrom, Ready: &ready, Servers: func() []wire.Caller { return []wire.Caller{onlineServer{view.Peers[1].ID}} },
+				Echo: func(context.Context, netip.Addr, int) (time.Duration, error) { return 0, c.echo },
+			}).Run)
+			looptest.Pass(time.Minute)
+			testkit.Equal(t, looptest.Codes(env), c.want)
+		})
+	}
+}
+
+// onlineServer says that these are online.
+type onlineServer []string
+
+func (s onlineServer) Call(_ context.Context, _ string, _, reply any) error {
+	reply.(*protocol.MemberList).IDs = s
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"muster/internal/containers"
 	"muster/internal/latest"
 	"muster/internal/loop"
+	"muster/internal/podnet"
 )
 
 // ShutDown has the pods stopped, and then the node. It returns at once, and reports whether the runtime is there to do it.
@@ -27,6 +28,10 @@ func (w *Worker) awaitShutDown(ctx context.Context, runtime containers.Runtime) 
 	defer cancel()
 	if err := runtime.ShutDownPods(ctx); err != nil {
 		w.Env.Log.Warn("not every pod has stopped: " + err.Error())
+	}
+	if mesh := w.Children.Named(podnet.MeshComponent); mesh != nil {
+		mesh.Stop()
+		podnet.EndMesh(w.Node.Paths)
 	}
 	w.Env.End(loop.ErrShutDown)
 }

@@ -25,6 +25,7 @@ type Tunnel struct {
 	Node     *plan.Node
 	View     latest.View[join.View]
 	Balancer link.Balancer
+	Ways     podnet.Ways
 }
 
 // Listen opens the balancer's ports. serve returns when ctx ends.
@@ -68,5 +69,5 @@ func (t *Tunnel) Probe(ctx context.Context, online protocol.MemberList) (doctor.
 	peers := slices.DeleteFunc(slices.Clone(t.View.Get().Peers), func(peer roster.Peer) bool {
 		return peer.ID != t.Node.Self.ID && !slices.Contains(online.IDs, peer.ID)
 	})
-	return doctor.Probe(ctx, t.Node.Settings, t.Node.Self, peers, kube.KubeletPort), nil
+	return doctor.Probe(ctx, t.View.Get().Cluster.Settings, t.Node.Self, peers, kube.KubeletPort, t.Ways), nil
 }

@@ -19,6 +19,7 @@ import (
 	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/supervise"
+	"muster/internal/wire"
 )
 
 // Worker starts those in order, and keeps them running.
@@ -34,8 +35,15 @@ type Worker struct {
 	Certified, Excluded latest.View[bool]
 	// Roster is nil on an agent.
 	Roster latest.View[*roster.State]
+	// Servers returns those in reach, and Relays holds a connection to each one's relay until its context ends.
+	Servers func() []wire.Caller
+	Relays  func(context.Context)
 
 	tasks sync.WaitGroup
+	// overlay is nil until the network has been set up.
+	overlay     latest.Value[*podnet.Applied]
+	meshRuns    latest.Value[bool]
+	meshDamaged latest.Value[struct{}]
 	// inputs are those of containerd's configuration.
 	inputs   latest.Value[string]
 	shutDown latest.Value[bool]
@@ -69,6 +77,7 @@ func (w *Worker) runPods(ctx context.Context) error {
 	if w.clearRuntime(ctx, runtime) != nil {
 		return nil
 	}
+	w.keepMesh(ctx, network)
 	resolvConf, err := w.startNetwork(ctx, machineNetwork{network}, w.keepTables(ctx, network))
 	if err != nil || w.startRuntime(ctx, runtime) != nil {
 		return nil

@@ -43,6 +43,7 @@ var scenarios = []scenario{
 	{"speed", inTurns(speed)}, {"idle", idle}, {"download", download},
 	{"servers", ofMuster(threeServers)}, {"refusals", once(refusals)}, {"membership", once(membership)},
 	{"addons", once(addons)}, {"backups", once(backups)}, {"apply", once(apply)}, {"scale", scale},
+	{"mesh-speed", once(meshSpeed)}, {"mesh-paths", once(meshPaths)},
 }
 
 func main() {

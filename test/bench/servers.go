@@ -33,7 +33,10 @@ type serverStatus struct {
 		Leader     bool
 		Kubernetes string
 	}
-	Cluster    struct{ Term, ServersInReach int }
+	Cluster struct {
+		Term, ServersInReach int
+		Unmoved              []string
+	}
 	Components []struct {
 		Name string
 		PID  int

@@ -13,13 +13,16 @@ bench: deps ## Measure beside kubeadm on lab hosts; BENCH='-rounds 1 -only speed
 	@$(MAKE) --no-print-directory peer bench-quick BENCH_PEER=$(PEER) SMALL=1
 
 bench-quick: deps ## The same without kubeadm
-	@$(MAKE) --no-print-directory build
+	@$(MAKE) --no-print-directory build $(PEER)/wireguard-go
 	@scripts/debian-program.sh sshd openssh-server
 	@scripts/install-deps.sh tests
+	@scripts/install-deps.sh long-tests
 	go run -trimpath -exec '$(AS_ROOT)' ./test/bench -peer '$(BENCH_PEER)' $(BENCH)
 
 peer: $(PEER_PROGRAMS)
 
-$(PEER_PROGRAMS): $(PEER)/%: Makefile upstream/go.mod upstream/go.sum $(call sources,upstream/peer)
+main.wireguard-go := golang.zx2c4.com/wireguard
+
+$(PEER_PROGRAMS) $(PEER)/wireguard-go: $(PEER)/%: Makefile upstream/go.mod upstream/go.sum $(call sources,upstream/peer)
 	@echo "building the peer's $*"
 	@go -C upstream build -trimpath -tags $(UPSTREAM_TAGS) -ldflags '-s -w $(UPSTREAM_STAMP)' -o $(abspath $@) $(main.$*)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"muster/internal/finding"
@@ -21,7 +22,7 @@ const maxProcs = 32
 type settings struct {
 	binary, inputs, results string
 	suite, sig, focus       string
-	rerun, family           string
+	rerun, family, router   string
 	procs                   int
 }
 
@@ -35,6 +36,7 @@ func main() {
 	flag.StringVar(&s.focus, "focus", "", "run only the tests whose names match this regular expression")
 	flag.StringVar(&s.rerun, "rerun", "none", "which of the tests that have a result run again: none, failed or all")
 	flag.StringVar(&s.family, "ip-family", "ipv4", "ipv4, ipv6 or dual")
+	flag.StringVar(&s.router, "nat", "", "put the agent behind a router of this kind")
 	flag.IntVar(&s.procs, "procs", 6, fmt.Sprint("how many tests run at once, at most ", maxProcs))
 	flag.Parse()
 	if s.procs < 1 || s.procs > maxProcs || flag.NArg() > 0 {
@@ -71,13 +73,13 @@ func run(ctx context.Context, s settings) error {
 	if err != nil {
 		return err
 	}
-	kept, err := openResults(filepath.Join(s.results, s.suite+"-"+string(family)))
+	kept, err := openResults(filepath.Join(s.results, strings.TrimSuffix(s.suite+"-"+string(family)+"-"+s.router, "-")))
 	if err != nil {
 		return err
 	}
 	due := kept.due(chosen, again)
 	fmt.Printf("%d of %d tests to run\n", len(due), len(chosen))
-	r := runner{binary: s.binary, inputs: s.inputs, family: family, images: images, procs: s.procs, results: kept, progress: os.Stdout}
+	r := runner{binary: s.binary, inputs: s.inputs, family: family, router: lab.RouterKind(s.router), images: images, procs: s.procs, results: kept, progress: os.Stdout}
 	err = r.run(ctx, due)
 	return errors.Join(err, kept.summarize(os.Stdout, chosen))
 }

@@ -22,6 +22,7 @@ import (
 type runner struct {
 	binary, inputs string
 	family         lab.Family
+	router         lab.RouterKind
 	images         []image
 	procs          int
 	results        *results
@@ -65,7 +66,7 @@ func (r runner) runOnCluster(ctx context.Context, name string, registry http.Han
 	if err != nil {
 		return err
 	}
-	c := &testbed{lab: l}
+	c := &testbed{lab: l, router: r.router}
 	defer func() { err = errors.Join(err, c.keepLogs(logs), c.close()) }()
 	if err := c.start(ctx, r.inputs, registry, r.images); err != nil {
 		return fmt.Errorf("start the cluster, whose logs are in %s: %w", logs, err)

@@ -12,12 +12,12 @@ main.etcd := go.etcd.io/etcd/server/v3
 .PHONY: conformance conformance-inputs conformance-slice-inputs
 
 # The runner reads these from its environment, so that no shell has to quote a FOCUS.
-export SUITE SIG FOCUS RERUN PROCS FAMILY
+export SUITE SIG FOCUS RERUN PROCS FAMILY NAT
 
 conformance: deps ## Upstream's conformance suite; docs/conformance.md tells how to pick tests
 	@$(MAKE) --no-print-directory build conformance-inputs
 	go run -trimpath -exec '$(AS_ROOT)' ./test/conformance \
-		-suite "$${SUITE:-conformance}" -sig "$$SIG" -focus "$$FOCUS" -rerun "$${RERUN:-none}" -procs "$${PROCS:-6}" -ip-family "$${FAMILY:-ipv4}"
+		-suite "$${SUITE:-conformance}" -sig "$$SIG" -focus "$$FOCUS" -rerun "$${RERUN:-none}" -procs "$${PROCS:-6}" -ip-family "$${FAMILY:-ipv4}" -nat "$$NAT"
 
 conformance-inputs: $(CONFORMANCE_ALL)
 

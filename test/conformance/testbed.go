@@ -31,7 +31,9 @@ const (
 
 // testbed is a lab with a server, an agent, and a registry that stands in for upstream's.
 type testbed struct {
-	lab      *lab.Lab
+	lab *lab.Lab
+	// router, if set, is the kind that the agent is behind.
+	router   lab.RouterKind
 	nodes    []*lab.Host
 	registry *http.Server
 }
@@ -86,7 +88,15 @@ func (c *testbed) serveRegistry(registry http.Handler) (url string, err error) {
 }
 
 func (c *testbed) addNode(ctx context.Context, name, token, mirror string) error {
-	host, err := c.lab.AddHost(name)
+	var options []lab.HostOption
+	if c.router != "" && cluster.RoleOf(name) == cluster.Agent {
+		router, err := c.lab.AddRouter(name, c.router)
+		if err != nil {
+			return err
+		}
+		options = append(options, lab.Behind(router))
+	}
+	host, err := c.lab.AddHost(name, options...)
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/vishvananda/netlink"
-
 	"muster/internal/finding"
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
@@ -86,7 +84,7 @@ func TestOverlayBetweenExternalAddresses(t *testing.T) {
 		translate(c, h, outsideAddresses(h, network))
 		return []string{"--node-external-ip", strings.Join(outsideAddresses(h, network), ",")}
 	}
-	s1.Found(externally(s1, 1)...)
+	s1.Found(append(externally(s1, 1), "--flannel-backend", "vxlan")...)
 	s1.WantReady()
 	a1.Join(cluster.Agent, c.Token(cluster.Agent), externally(a1, 1)...)
 	a1.WantReady()
@@ -114,18 +112,12 @@ func TestOverlayBetweenExternalAddresses(t *testing.T) {
 	wantExternalIPs(c, a1, external)
 }
 
-// The lab shares this machine's kernel, which decides what there is to see.
-func TestWireGuardRunsOrSaysThatTheKernelLacksIt(t *testing.T) {
-	c := harness.Start(t, lab.IPv4)
-	s1 := c.Host("s1")
-	s1.Found("--flannel-backend", "wireguard-native")
-	if _, err := netlink.GenlFamilyGet("wireguard"); err != nil {
-		s1.WantFinding(finding.HostUnsupported, "lacks WireGuard", "modprobe wireguard")
-		testkit.Equal(t, s1.Shell("ls /sys/class/net"), "eth0\nlo")
-		return
-	}
-	s1.WantReady()
-	wantPodsSeeEachOther(t, c, c.WantPodRuns(s1), c.WantPodRuns(c.Agent("a1")))
+func TestWireGuardNativeIsTheMeshOnFlannelsPort(t *testing.T) {
+	c := harness.StartExactly(t, lab.IPv4)
+	s1, a1 := c.Server("s1", "--flannel-backend", "wireguard-native"), c.Agent("a1")
+	wantPodsSeeEachOther(t, c, c.WantPodRuns(s1), c.WantPodRuns(a1))
+	s1.Output("muster", "config", "set", "flannel-backend", "mesh")
+	wantOutput(t, s1.Muster("ping", "a1", "--count", "2"), true, "direct, at "+a1.At(51820))
 }
 
 func TestClusterDNSIsHandedToTheUser(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 )
 
 func TestOnlyRoutedNetworksReachPodsAndClusterIPs(t *testing.T) {
-	for _, backend := range []string{"vxlan", "host-gw"} {
+	for _, backend := range []string{"mesh", "vxlan", "host-gw"} {
 		t.Run(backend, func(t *testing.T) {
 			c := harness.Start(t, lab.Dual)
 			r := startRelaysOn(c, c.Server("s1", "--flannel-backend", backend), c.Host("a1"))

@@ -45,7 +45,6 @@ func TestThreeNodes(t *testing.T) {
 	c.Run("etcd ports", etcdHasNoTCPPort)
 	c.Run("secrets at rest", secretsAreEncrypted)
 	c.Run("key modes", keysArePrivate)
-	c.Run("overlay strangers", overlayIgnoresStrangers)
 	c.Run("kubelet rights", kubeletHasLeastPrivilege)
 	c.Run("own users", podHasItsOwnUsers)
 	c.Run("containers' figures", containersFiguresNameTheirPods)

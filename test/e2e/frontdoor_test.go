@@ -57,7 +57,7 @@ type caller struct {
 
 func newCaller(c *harness.Cluster, from *harness.Host) caller {
 	s1 := c.On("s1")
-	machine := roster.Machine{Addresses: from.Addresses(), Arch: runtime.GOARCH, Kubernetes: s1.Report("version").Kubernetes, NoPods: true}
+	machine := roster.Machine{Addresses: from.Addresses(), Arch: runtime.GOARCH, Mesh: true, Kubernetes: s1.Report("version").Kubernetes, NoPods: true}
 	return caller{from.Lab, s1.At(6443), pki.NewKey(), machine}
 }
 

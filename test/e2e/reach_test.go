@@ -21,7 +21,7 @@ import (
 // TestWorkers has the stories that need pods on both ends of a path.
 func TestWorkers(t *testing.T) {
 	c := harness.Start(t, lab.Dual)
-	c.Server("s1")
+	c.Server("s1", "--flannel-backend", "vxlan")
 	c.Run("F1 old kubelet", oldKubeletRunsANetworkedPod)
 	c.Run("damaged certificates", certificatesRefillSilently)
 	c.Run("HTTPS_PROXY", proxyVariableIsForImagesOnly)

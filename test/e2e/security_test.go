@@ -118,7 +118,7 @@ func keysArePrivate(t *testing.T, c *harness.Cluster) {
 // overlayIgnoresStrangers sends a1 the same frame from a member and from a host
 // that never joined, and counts what comes out of the overlay's device.
 func overlayIgnoresStrangers(t *testing.T, c *harness.Cluster) {
-	a1, member, stranger := c.On("a1"), c.On("a2"), c.Host("stranger")
+	a1, member, stranger := c.On("a1"), c.On("s1"), c.Host("stranger")
 	var devices []struct {
 		Name     string `json:"ifname"`
 		LinkInfo struct {

@@ -312,10 +312,10 @@ func TestServersAcrossNATAndOnOneOfTwoNetworks(t *testing.T) {
 	writes := c.KeepWriting(a1)
 
 	lacking := c.Guest(lab.WithFamily(lab.IPv4))
-	lacking.AskToJoin()
+	lacking.Join(cluster.Server, c.Token(cluster.Server), harness.NoPods)
 	lacking.WantFinding(finding.AddressFamilyMissing, "IPv6")
 	if holder := c.Holder(lacking.Name); holder.ID != "" {
-		t.Errorf("the IPv4-only agent has enrolled: %+v", holder)
+		t.Errorf("the IPv4-only server has enrolled: %+v", holder)
 	}
 	lacking.PowerOff()
 

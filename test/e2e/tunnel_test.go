@@ -16,19 +16,17 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/lab"
 	"muster/test/harness"
 	"muster/test/workload/image"
 )
 
 func agentNeedsNoInboundTCP(t *testing.T, c *harness.Cluster) {
 	s1, a1, web := c.On("s1"), c.On("a1"), webPods(c)["a1"]
+	// With the overlay cut too, the tunnel is the only way to a1's pods.
 	a1.Nft(`table inet closed {
-		chain inbound { type filter hook prerouting priority raw; iifname "eth0" tcp flags & (syn | ack) == syn drop; }
+		chain inbound { type filter hook prerouting priority raw; iifname "eth0" tcp flags & (syn | ack) == syn drop; iifname "muster-mesh" drop; }
 	}`)
 	t.Cleanup(func() { a1.Nft("delete table inet closed") })
-	// With the overlay cut too, the tunnel is the only way to a1's pods.
-	c.Drop(lab.Traffic{To: "a1", Protocol: "udp", Port: 8472})
 	if err := s1.Connect(a1.At(10250), time.Second); !os.IsTimeout(err) {
 		t.Fatalf("dialling a1: got %v, want silence", err)
 	}
@@ -99,6 +97,10 @@ func webhookIsReached(t *testing.T, c *harness.Cluster) {
 	certificate, key := selfSigned(c, "gate.default.svc")
 	c.Apply(fmt.Sprintf(webhookSecret, certificate, key))
 	c.RunPod(c.On("a1"), image.Pod{Name: "gate", Secret: "gate", Args: []string{"webhook", "/secret/cert", "/secret/key"}})
+	wantWebhookRefuses(t, c, certificate)
+}
+
+func wantWebhookRefuses(t *testing.T, c *harness.Cluster, certificate string) {
 	c.Apply(fmt.Sprintf(webhookManifest, certificate))
 	t.Cleanup(func() { c.Kubectl("delete", "validatingwebhookconfiguration", "gate") })
 	c.Eventually("the webhook's own refusal arrives", func() error {

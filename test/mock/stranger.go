@@ -28,6 +28,6 @@ func Enrol(ctx context.Context, from *lab.Host, door, kubernetes, name string) e
 	if err := talk.Call(ctx, "hello", map[string]any{"protocols": []int{join.Protocol}, "kubernetes": kubernetes, "time": time.Now()}, nil); err != nil {
 		return err
 	}
-	application := roster.Application{Name: name, Role: roster.Agent, Machine: roster.Machine{Kubernetes: kubernetes}}
+	application := roster.Application{Name: name, Role: roster.Agent, Machine: roster.Machine{Kubernetes: kubernetes, Mesh: true}}
 	return talk.Call(ctx, "enrol", map[string]any{"secret": []byte(pki.NewID()), "application": application}, nil)
 }

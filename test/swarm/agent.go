@@ -19,6 +19,7 @@ import (
 	"muster/internal/latest"
 	"muster/internal/link"
 	"muster/internal/pki"
+	"muster/internal/podnet"
 	"muster/internal/roster"
 	"muster/internal/wire"
 )
@@ -44,7 +45,7 @@ type agent struct {
 }
 
 func (a *agent) machine() roster.Machine {
-	return roster.Machine{Addresses: []netip.Addr{a.source}, Arch: "arm64", Muster: "simulated", Kubernetes: a.swarm.Kubernetes}
+	return roster.Machine{Addresses: []netip.Addr{a.source}, Arch: "arm64", Muster: "simulated", Mesh: true, WireGuardKey: podnet.WireGuardPublicKey(a.key), Kubernetes: a.swarm.Kubernetes}
 }
 
 // server counts round from the agent's preferred one.

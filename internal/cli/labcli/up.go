@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strings"
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
@@ -18,12 +19,16 @@ func upCommand(selected *selection) *cobra.Command {
 	var plan cluster.Plan
 	var family string
 	var uplink bool
+	var routers []string
 	cmd := &cobra.Command{
 		Use:     "up",
 		Short:   "Make a lab, and bring up a cluster in it",
-		Example: "  muster lab up --agents 2 --image app.tar\n  muster lab up --name six --ip-family ipv6",
+		Example: "  muster lab up --agents 2 --image app.tar\n  muster lab up --name six --ip-family ipv6\n  muster lab up --agents 3 --nat\n  muster lab up --nat=ports-kept",
 		Args:    wantArgs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			for _, kind := range routers {
+				plan.Routers = append(plan.Routers, lab.RouterKind(strings.ToLower(strings.TrimSpace(kind))))
+			}
 			if err := plan.Check(); err != nil {
 				return err
 			}
@@ -51,6 +56,8 @@ func upCommand(selected *selection) *cobra.Command {
 	flags.IntVar(&plan.Agents, "agents", 2, fmt.Sprintf("how many agents, at most %d", cluster.MaxAgents))
 	flags.StringVar(&family, "ip-family", string(lab.IPv4), "ipv4, ipv6 or dual")
 	flags.BoolVar(&uplink, "uplink", false, "let hosts reach what this machine can, over IPv4; changes its firewall until the lab is down")
+	flags.StringSliceVar(&routers, "nat", nil, "put each agent behind a home router of its own, of these `kinds` in turn")
+	flags.Lookup("nat").NoOptDefVal = "ports-kept,ports-scrambled,udp-blocked"
 	flags.StringArrayVar(&plan.Images, "image", nil, "an image `archive` to import on every host; may be repeated")
 	return cmd
 }

@@ -28,6 +28,8 @@ type Plan struct {
 	Servers, Agents int
 	// Images are archives on the real machine, which every host gets.
 	Images []string
+	// Routers are the kinds behind which the agents are put, each behind its own, in turn.
+	Routers []lab.RouterKind
 }
 
 // Check refuses a plan that cannot work, before anything is made.
@@ -39,6 +41,11 @@ func (p Plan) Check() error {
 		return finding.New(finding.ConfigInvalid, "a lab cannot have %d agents", p.Agents).WithFix("give --agents a number from 0 to %d", MaxAgents)
 	case len(p.Images) > MaxImages:
 		return finding.New(finding.ConfigInvalid, "a lab cannot take %d image archives", len(p.Images)).WithFix("give --image at most %d times", MaxImages)
+	}
+	for _, kind := range p.Routers {
+		if err := kind.Check(); err != nil {
+			return err
+		}
 	}
 	for _, path := range p.Images {
 		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
@@ -79,8 +86,16 @@ func Up(ctx context.Context, l *lab.Lab, plan Plan, forwarder []string, progress
 		return err
 	}
 	var hosts []*lab.Host
-	for _, name := range plan.hostNames() {
-		host, err := l.AddHost(name)
+	for i, name := range plan.hostNames() {
+		var options []lab.HostOption
+		if agent := i - plan.Servers; agent >= 0 && len(plan.Routers) > 0 {
+			router, err := l.AddRouter(name, plan.Routers[agent%len(plan.Routers)])
+			if err != nil {
+				return err
+			}
+			options = append(options, lab.Behind(router))
+		}
+		host, err := l.AddHost(name, options...)
 		if err != nil {
 			return err
 		}

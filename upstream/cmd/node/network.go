@@ -3,9 +3,12 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -14,6 +17,7 @@ import (
 	proxy "k8s.io/kubernetes/cmd/kube-proxy/app"
 
 	"muster/contract"
+	"muster/upstream/internal/node/alias"
 	"muster/upstream/internal/node/overlay"
 	"muster/upstream/internal/node/policy"
 	"muster/upstream/internal/node/servicelb"
@@ -24,7 +28,7 @@ import (
 // because kube-proxy does nothing until an API server answers.
 func runNetwork() error {
 	command := proxy.NewProxyCommand()
-	plan := command.Flags().String("overlay-plan", "", "File that describes the VXLAN overlay. Without it no overlay is set up.")
+	plan := command.Flags().String("overlay-plan", "", "File that describes flannel's overlay. Without it no overlay is set up.")
 	partsFile := command.Flags().String("parts", "", "File that says which of kube-proxy, NetworkPolicy and the load balancer run.")
 	command.PreRunE = func(*cobra.Command, []string) error {
 		if err := pulse.Serve(func(*http.Request) error { return nil }, map[string]prometheus.Gatherer{contract.MetricsPath: legacyregistry.DefaultGatherer}); err != nil {
@@ -35,13 +39,13 @@ func runNetwork() error {
 				return err
 			}
 		}
-		return startParts(*partsFile)
+		return startParts(*partsFile, command.Flags().Lookup("kubeconfig").Value)
 	}
 	return cli.RunNoErrOutput(command)
 }
 
 // startParts returns nil only if kube-proxy is to run.
-func startParts(path string) error {
+func startParts(path string, proxyKubeconfig flag.Value) error {
 	var wanted contract.NetworkParts
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -50,8 +54,9 @@ func startParts(path string) error {
 	if err := json.Unmarshal(data, &wanted); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
+	aliases := alias.Follow(wanted.MeshPlan)
 	if wanted.Policy != nil {
-		if err := policy.Start(*wanted.Policy); err != nil {
+		if err := policy.Start(*wanted.Policy, aliases.Nodes); err != nil {
 			return fmt.Errorf("NetworkPolicy: %w", err)
 		}
 	}
@@ -66,5 +71,6 @@ func startParts(path string) error {
 	if !wanted.KubeProxy {
 		select {} // until a signal ends the process
 	}
-	return nil
+	rewriting := filepath.Join(filepath.Dir(path), "kube-proxy-with-aliases.kubeconfig")
+	return errors.Join(aliases.Rewrite(proxyKubeconfig.String(), rewriting), proxyKubeconfig.Set(rewriting))
 }

@@ -14,7 +14,6 @@ type entry struct {
 	neighbour netip.Addr // the next hop of the route, which has the MAC
 	remote    netip.Addr // where packets for the route, or frames for the MAC, are sent
 	mac       string
-	key       string
 }
 
 // entries maps what the kernel holds to the function that deletes it.

@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 
@@ -59,4 +60,12 @@ func (hostGWKind) readEntries(_ netlink.Link, d contract.Device) (entries, error
 		}
 	}
 	return found, err
+}
+
+func (k hostGWKind) remove(d contract.Device) error {
+	routes, err := k.readEntries(nil, d)
+	for _, remove := range routes {
+		err = errors.Join(err, remove())
+	}
+	return err
 }

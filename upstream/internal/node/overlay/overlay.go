@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"muster/contract"
+
 	"github.com/fsnotify/fsnotify"
 	"k8s.io/klog/v2"
 )
@@ -29,35 +31,56 @@ func Start(ctx context.Context, path string) error {
 	}
 	go func() {
 		defer func() { _ = watcher.Close() }()
-		tunnels := map[int]*tunnel{}
+		tunnels := map[tunnelKey]*tunnel{}
 		for ctx.Err() == nil {
-			if err := follow(ctx, path, tunnels); err != nil {
+			wasIdle := len(tunnels) == 0
+			err := follow(ctx, path, tunnels)
+			if err != nil {
 				klog.ErrorS(err, "The overlay is not as planned")
+			}
+			// A backend that has just been stopped may still put something back.
+			var repair <-chan time.Time
+			if err != nil || !wasIdle || len(tunnels) > 0 {
+				repair = time.After(repairInterval)
 			}
 			select {
 			case <-ctx.Done():
 			case <-watcher.Events:
 			case err := <-watcher.Errors:
 				klog.InfoS("Events were lost, which reading the plan again makes up for", "err", err)
-			case <-time.After(repairInterval):
+			case <-repair:
 			}
 		}
 	}()
 	return nil
 }
 
-func follow(ctx context.Context, path string, tunnels map[int]*tunnel) error {
+type tunnelKey struct {
+	backend string
+	family  int
+}
+
+func keyOf(d contract.Device) tunnelKey { return tunnelKey{d.Backend, familyOf(d)} }
+
+func follow(ctx context.Context, path string, tunnels map[tunnelKey]*tunnel) error {
 	p, err := readPlan(path)
 	if err != nil {
 		return err
 	}
 	var errs []error
-	for _, wanted := range p.Tunnels {
-		family := familyOf(wanted.Device)
-		if tunnels[family] == nil {
-			tunnels[family] = &tunnel{}
+	for _, retired := range p.Retired {
+		if t := tunnels[keyOf(retired)]; t != nil && t.leases != nil {
+			t.stop()
 		}
-		if err := tunnels[family].follow(ctx, wanted); err != nil {
+		delete(tunnels, keyOf(retired))
+		errs = append(errs, kindOf(retired).remove(retired))
+	}
+	for _, wanted := range p.Tunnels {
+		key := keyOf(wanted.Device)
+		if tunnels[key] == nil {
+			tunnels[key] = &tunnel{}
+		}
+		if err := tunnels[key].follow(ctx, wanted); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", wanted.Device.Name, err))
 		}
 	}

@@ -10,11 +10,11 @@ import (
 )
 
 func TestCompare(t *testing.T) {
-	peer := contract.Endpoint{Address: netip.MustParseAddr("192.0.2.2"), PodCIDR: netip.MustParsePrefix("10.42.2.0/24"), MAC: "02:00:00:00:00:02", Key: "key"}
+	peer := contract.Endpoint{Address: netip.MustParseAddr("192.0.2.2"), PodCIDR: netip.MustParsePrefix("10.42.2.0/24"), MAC: "02:00:00:00:00:02"}
 	moved, successor := peer, peer
 	moved.Address = netip.MustParseAddr("192.0.2.99")
-	successor.MAC, successor.Key = "02:00:00:00:00:03", "new key"
-	vxlan, routed, encrypted := vxlanKind{}, hostGWKind{}, wireGuardKind{}
+	successor.MAC = "02:00:00:00:00:03"
+	vxlan, routed := vxlanKind{}, hostGWKind{}
 	for name, c := range map[string]struct {
 		kind           backendKind
 		peers          []contract.Endpoint
@@ -28,10 +28,8 @@ func TestCompare(t *testing.T) {
 		"renumbered":     {vxlan, []contract.Endpoint{moved}, vxlan.entriesOf(peer), vxlan.entriesOf(peer)[2:], 1},
 		"range taken on": {vxlan, []contract.Endpoint{successor}, vxlan.entriesOf(peer), vxlan.entriesOf(peer)[1:], 1},
 
-		"host-gw, renumbered":       {routed, []contract.Endpoint{moved}, routed.entriesOf(peer), routed.entriesOf(peer), 1},
-		"host-gw, range taken on":   {routed, []contract.Endpoint{successor}, routed.entriesOf(peer), nil, 0},
-		"WireGuard, roamed":         {encrypted, []contract.Endpoint{moved}, encrypted.entriesOf(peer), nil, 0},
-		"WireGuard, range taken on": {encrypted, []contract.Endpoint{successor}, encrypted.entriesOf(peer), encrypted.entriesOf(peer), 1},
+		"host-gw, renumbered":     {routed, []contract.Endpoint{moved}, routed.entriesOf(peer), routed.entriesOf(peer), 1},
+		"host-gw, range taken on": {routed, []contract.Endpoint{successor}, routed.entriesOf(peer), nil, 0},
 	} {
 		present := entries{}
 		for _, e := range c.present {
@@ -53,7 +51,6 @@ func FuzzDecodePlan(f *testing.F) {
 	f.Add(good)
 	f.Add(strings.Replace(good, "192.0.2.1", "fd00::1", 1))
 	f.Add(strings.Replace(good, "vxlan", "host-gw", 1))
-	f.Add(strings.Replace(good, "vxlan", "wireguard", 1))
 	f.Add(`{"tunnels":[{}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		p, _ := decodePlan(strings.NewReader(text))

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 
@@ -38,6 +39,7 @@ func decodePlan(r io.Reader) (contract.OverlayPlan, error) {
 	if err := json.NewDecoder(io.LimitReader(r, maxPlanSize)).Decode(&p); err != nil {
 		return contract.OverlayPlan{}, err
 	}
+	p.Retired = slices.DeleteFunc(p.Retired, func(d contract.Device) bool { return kindOf(d) == nil })
 	for _, t := range p.Tunnels {
 		if kindOf(t.Device) == nil {
 			return contract.OverlayPlan{}, fmt.Errorf("there is no backend %.32q", t.Device.Backend)

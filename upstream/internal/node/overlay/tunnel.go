@@ -27,10 +27,12 @@ type backendKind interface {
 	intact(netlink.Link, contract.Device) bool
 	entriesOf(contract.Endpoint) []entry
 	readEntries(netlink.Link, contract.Device) (entries, error)
+	// remove deletes what the backend has left.
+	remove(contract.Device) error
 }
 
 // kinds go by flannel's names, which its leases must carry.
-var kinds = map[string]backendKind{"vxlan": vxlanKind{}, "host-gw": hostGWKind{}, "wireguard": wireGuardKind{}}
+var kinds = map[string]backendKind{"vxlan": vxlanKind{}, "host-gw": hostGWKind{}}
 
 // tunnel is flannel's backend for one IP family. Each family has its own,
 // because flannel would give both the same MTU though IPv6 headers are larger.

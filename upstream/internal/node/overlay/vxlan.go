@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -86,4 +87,14 @@ func (vxlanKind) readEntries(link netlink.Link, d contract.Device) (entries, err
 		}
 	}
 	return found, nil
+}
+
+func (vxlanKind) remove(d contract.Device) error {
+	link, err := netlink.LinkByName(d.Name)
+	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return netlink.LinkDel(link)
 }

@@ -55,11 +55,12 @@ type compiler struct {
 	servers    []netip.AddrPort
 	namespaces map[string]labels.Set
 	pods       map[string][]pod // by namespace
+	meshed     []contract.MeshPeer
 }
 
 // compile judges each sandbox. Static pods that the world lacks are in extra.
-func compile(config contract.PolicyConfig, w *world, sandboxes []sandbox, extra []pod) []judgement {
-	c := compiler{config, w.Servers, map[string]labels.Set{}, map[string][]pod{}}
+func compile(config contract.PolicyConfig, w *world, sandboxes []sandbox, extra []pod, meshed ...contract.MeshPeer) []judgement {
+	c := compiler{config, w.Servers, map[string]labels.Set{}, map[string][]pod{}, meshed}
 	for _, n := range w.Namespaces {
 		c.namespaces[n.Name] = n.Labels
 	}
@@ -125,13 +126,30 @@ func (c compiler) permits(p policy, d direction, subjects []pod) (permits []perm
 		return permits
 	}
 	for _, rule := range p.Spec.Egress {
-		to := c.resolve(p.Namespace, rule.To)
+		to := c.withAliases(c.resolve(p.Namespace, rule.To))
 		permits = slices.Concat(permits, byNumber(rule.Ports, everywhere, to), c.onTheNode(p.Namespace, rule, to))
 		if slices.ContainsFunc(rule.Ports, isNamed) {
 			permits = append(permits, byName(rule.Ports, everywhere, c.podsAt(to))...)
 		}
 	}
 	return permits
+}
+
+// withAliases has a rule say the same of a node's alias as of its own address, for which a Service may have put that.
+func (c compiler) withAliases(set addresses) addresses {
+	judged := set
+	for _, node := range c.meshed {
+		for _, own := range node.Addresses {
+			switch alias, has := node.Alias(own); {
+			case !has || set.contains(alias) == set.contains(own):
+			case set.contains(own):
+				judged = append(slices.Clip(judged), span{alias, alias})
+			default:
+				judged = judged.without(span{alias, alias})
+			}
+		}
+	}
+	return judged.merged()
 }
 
 // resolve returns the addresses that the peers of a policy in the namespace stand for.

@@ -267,3 +267,13 @@ func TestCompilerAgreesWithTheAPIReference(t *testing.T) {
 		t.Errorf("too few connections were refused to show anything: %v", outcomes)
 	}
 }
+
+func TestARuleSaysTheSameOfANodesAliasAsOfItsAddress(t *testing.T) {
+	own, alias := netip.MustParseAddr("192.168.1.11"), netip.MustParseAddr("10.42.2.0")
+	c := compiler{meshed: []contract.MeshPeer{{Addresses: []netip.Addr{own}, PodCIDRs: []netip.Prefix{netip.PrefixFrom(alias, 24)}}}}
+	for _, block := range []networkingv1.IPBlock{{CIDR: "192.168.1.0/24"}, {CIDR: "0.0.0.0/0", Except: []string{"192.168.0.0/16"}}, {CIDR: "0.0.0.0/0"}, {CIDR: "172.16.0.0/12"}} {
+		if before, after := blockOf(&block), c.withAliases(blockOf(&block)); after.contains(alias) != before.contains(own) || after.contains(alias.Next()) != before.contains(alias.Next()) {
+			t.Errorf("%v becomes %v", block, after)
+		}
+	}
+}

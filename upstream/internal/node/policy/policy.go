@@ -27,7 +27,9 @@ const (
 )
 
 type controller struct {
-	config  contract.PolicyConfig
+	config contract.PolicyConfig
+	// meshed returns the nodes whose host-network pods are reached at an alias.
+	meshed  func() []contract.MeshPeer
 	client  kubernetes.Interface
 	changed mirror.Signal
 	urgent  mirror.Signal
@@ -65,13 +67,13 @@ type peers struct {
 
 // Start enforces the cluster's policies for as long as the process lives. The
 // rules stay when it ends, so a restart opens nothing.
-func Start(config contract.PolicyConfig) error {
+func Start(config contract.PolicyConfig, meshed func() []contract.MeshPeer) error {
 	client, err := mirror.Connect(config.Kubeconfig)
 	if err != nil {
 		return err
 	}
 	c := &controller{
-		config: config, client: client, changed: mirror.NewSignal(), urgent: mirror.NewSignal(), admitted: lru.New(rememberedPods),
+		config: config, meshed: meshed, client: client, changed: mirror.NewSignal(), urgent: mirror.NewSignal(), admitted: lru.New(rememberedPods),
 		next: &round{done: make(chan struct{})}, world: recall(config), sandboxes: sandboxes{notes: config.Notes, byLink: map[string]sandbox{}},
 		tables: nft.Keeper{Refusal: config.Refusal},
 	}
@@ -172,7 +174,7 @@ func (c *controller) enforce() ([]judgement, error) {
 		_, err := c.tables.Apply(noTables()...)
 		return nil, err
 	}
-	judgements := compile(c.config, c.world, running, staticPods(c.config, running))
+	judgements := compile(c.config, c.world, running, staticPods(c.config, running), c.meshed()...)
 	_, err = c.tables.Apply(tables(c.config, judgements)...)
 	return judgements, err
 }

@@ -1,0 +1,148 @@
+package supervise
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// running is a process that has been started or adopted.
+type running struct {
+	pid int
+	// wait returns when it has exited, or has been left to itself.
+	wait func() error
+	kill func()
+}
+
+// startLasting adopts the process that an earlier run has left, if that is of the same program, and else starts one.
+func (c *Child) startLasting(ctx context.Context, cmd *exec.Cmd, output *output) (running, error) {
+	// A pipe would break when the supervisor ends.
+	log, err := os.OpenFile(output.file.Filename, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		// With a full disk it runs all the same.
+		log, err = os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	}
+	if err != nil {
+		return running{}, err
+	}
+	// These fail only for a log that is nowhere.
+	const mostLogged = logFileMiB << 20
+	if size, _ := log.Seek(0, io.SeekEnd); size > mostLogged {
+		_ = log.Truncate(0)
+	}
+	logged, _ := log.Seek(0, io.SeekEnd)
+	process := listenerOn(c.process.Lasting)
+	if process != nil && !process.runs(cmd.Path) {
+		process.end()
+		process = nil
+	}
+	if process == nil {
+		cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
+		if err := cmd.Start(); err != nil {
+			return running{}, errors.Join(err, log.Close())
+		}
+		process = hold(cmd.Process.Pid)
+		go func() { _ = cmd.Wait() }()
+	}
+	if process == nil {
+		return running{}, errors.Join(errors.New("the kernel gives no handle on a process"), log.Close())
+	}
+	return running{process.pid, func() error {
+		defer log.Close()
+		if !process.awaitExit(ctx) && c.leaving.Load() {
+			return process.handle.Close()
+		}
+		process.end()
+		const tail = 8 << 10
+		words, _ := io.ReadAll(io.NewSectionReader(log, logged, tail))
+		output.note(words)
+		return errors.New("it has ended")
+	}, process.kill}, nil
+}
+
+// EndLasting ends the process that listens on the socket, if there is one, and waits for that.
+func EndLasting(socket string) {
+	if process := listenerOn(socket); process != nil {
+		process.end()
+	}
+}
+
+// held is a process that need not be a child. Its handle never comes to mean another, as its PID may.
+type held struct {
+	pid    int
+	handle *os.File
+}
+
+func hold(pid int) *held {
+	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return nil
+	}
+	return &held{pid, os.NewFile(uintptr(fd), "process")}
+}
+
+// listenerOn finds one that hangs, too.
+func listenerOn(socket string) *held {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
+	if err != nil {
+		return nil
+	}
+	defer conn.Close()
+	var peer *unix.Ucred
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	}
+	return hold(int(cmp.Or(peer, &unix.Ucred{}).Pid))
+}
+
+func (h *held) runs(program string) bool {
+	wanted, _ := os.Stat(program)
+	found, err := os.Stat(filepath.Join("/proc", strconv.Itoa(h.pid), "exe"))
+	return err == nil && os.SameFile(found, wanted)
+}
+
+func (h *held) kill() {
+	if raw, err := h.handle.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
+	}
+}
+
+// awaitExit reports false if ctx ends first.
+func (h *held) awaitExit(ctx context.Context) bool {
+	raw, err := h.handle.SyscallConn()
+	if err != nil {
+		return false
+	}
+	exited := make(chan struct{})
+	// Closing the handle ends this too.
+	go func() {
+		defer close(exited)
+		_ = raw.Read(func(fd uintptr) bool {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			return ready > 0
+		})
+	}()
+	select {
+	case <-exited:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (h *held) end() {
+	defer h.handle.Close()
+	h.kill()
+	ctx, cancel := context.WithTimeout(context.Background(), stopGrace)
+	defer cancel()
+	h.awaitExit(ctx)
+}

@@ -1,0 +1,86 @@
+// Package alias has kube-proxy send a Service's connections for another node's host-network pods over the mesh. Their
+// own address may be private, or that of a machine at this site too. So kube-proxy is shown the node's alias in its place.
+package alias
+
+import (
+	"encoding/json"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"muster/contract"
+)
+
+// planPatience is how long an endpoint waits for its node to appear in the plan, which comes by another way.
+const planPatience = 2 * time.Second
+
+// Aliases follows the mesh's plan.
+type Aliases struct {
+	file string
+
+	mu      sync.Mutex
+	read    os.FileInfo
+	plan    contract.MeshPlan
+	awaited map[string]bool
+}
+
+// Follow takes a file that is missing for a node that runs no mesh.
+func Follow(planFile string) *Aliases { return &Aliases{file: planFile, awaited: map[string]bool{}} }
+
+func (a *Aliases) current() contract.MeshPlan {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if now, err := os.Stat(a.file); err != nil {
+		a.read, a.plan = nil, contract.MeshPlan{}
+	} else if a.read == nil || !os.SameFile(now, a.read) || !now.ModTime().Equal(a.read.ModTime()) {
+		var plan contract.MeshPlan
+		if text, err := os.ReadFile(a.file); err == nil && json.Unmarshal(text, &plan) == nil {
+			a.read, a.plan = now, plan
+		}
+	}
+	return a.plan
+}
+
+// Nodes are the others that the mesh leads to.
+func (a *Aliases) Nodes() []contract.MeshPeer { return a.current().Peers }
+
+// node waits only once for a name, which may be that of a node that runs no Muster.
+func (a *Aliases) node(name string) contract.MeshPeer {
+	for end := time.Now().Add(planPatience); ; time.Sleep(planPatience / 20) {
+		peers := a.Nodes()
+		if i := slices.IndexFunc(peers, func(peer contract.MeshPeer) bool { return peer.Name == name }); i >= 0 {
+			return peers[i]
+		}
+		a.mu.Lock()
+		a.awaited[name] = a.awaited[name] || time.Now().After(end)
+		given := a.awaited[name]
+		a.mu.Unlock()
+		if given {
+			return contract.MeshPeer{}
+		}
+	}
+}
+
+func (a *Aliases) rewrite(slice *discoveryv1.EndpointSlice) {
+	plan := a.current()
+	for _, endpoint := range slice.Endpoints {
+		if len(plan.Inside) == 0 || endpoint.NodeName == nil || *endpoint.NodeName == plan.Self.Name {
+			continue
+		}
+		for i, text := range endpoint.Addresses {
+			address, err := netip.ParseAddr(text)
+			if err != nil || slices.ContainsFunc(plan.Inside, func(inside netip.Prefix) bool { return inside.Contains(address) }) {
+				continue
+			}
+			// A pod's status may lag behind a change of its node's address.
+			node := a.node(*endpoint.NodeName)
+			if alias, has := node.Alias(address); has && (slices.Contains(node.Addresses, address) || endpoint.TargetRef != nil && endpoint.TargetRef.Kind == "Pod") {
+				endpoint.Addresses[i] = alias.String()
+			}
+		}
+	}
+}
