@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"muster/internal/addon/metrics"
 	"muster/internal/address"
@@ -90,13 +89,8 @@ func (e *Egress) dialMetricsServer(ctx context.Context) (net.Conn, error) {
 func tunnelsTo(members *roster.State, target address.Endpoint, attached func(id string) bool) (holders []*roster.Member, to netip.AddrPort) {
 	addr, isAddress := target.Addr()
 	if !isAddress {
-		switch member := members.Named(target.Host(), roster.Active); {
-		case member == nil:
-		case target.Port() == kube.KubeletPort:
+		if member := members.Named(target.Host(), roster.Active); member != nil && target.Port() == kube.KubeletPort {
 			return []*roster.Member{member}, kube.KubeletAddress
-		// A name with a dot may be an ExternalName Service's, which no node is to take over.
-		case !strings.Contains(member.Name, "."):
-			return []*roster.Member{member}, netip.AddrPortFrom(member.Addresses[0], target.Port())
 		}
 		return nil, to
 	}

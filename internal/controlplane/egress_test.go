@@ -18,7 +18,7 @@ func TestTunnelTo(t *testing.T) {
 	}
 	for target, want := range map[string]string{
 		"a:10250": "a 127.0.0.1:10250", "10.42.0.7:443": "a 10.42.0.7:443", "192.0.2.9:8443": "b a 192.0.2.9:8443",
-		"a:443": "a 192.0.2.9:443", "gone:10250": "", "10.42.2.7:443": "", "example.com:443": "",
+		"a:443": "", "gone:10250": "", "10.42.2.7:443": "", "example.com:443": "",
 	} {
 		got := ""
 		holders, to := tunnelsTo(members, testkit.Must(address.Parse(target)), presence.Connected)

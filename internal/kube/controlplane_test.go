@@ -22,8 +22,8 @@ func TestGateFile(t *testing.T) {
 	testkit.Omits(t, written, joining.ID, gone.ID, `"":`)
 }
 
-func TestAnAddressThatIsSharedNamesNoNode(t *testing.T) {
+func TestNodesThatShareAnAddressGoByTheirGateways(t *testing.T) {
 	alone, first, second := newMember("alone", 1), newMember("first", 2), newMember("second", 3)
 	alone.Addresses, first.Addresses, second.Addresses = rostertest.Addresses("192.0.2.1"), rostertest.Addresses("10.0.0.2"), rostertest.Addresses("10.0.0.2")
-	testkit.Equal(t, testkit.JSON(ownAddresses(rosterOf(roster.Settings{}, alone, first, second))), `{"alone":"192.0.2.1"}`)
+	testkit.Equal(t, testkit.JSON(ownAddresses(rosterOf(roster.Settings{}, alone, first, second))), `{"alone":"192.0.2.1","first":"10.42.2.1","second":"10.42.3.1"}`)
 }

@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/finding"
 	"muster/internal/pki"
+	"muster/internal/podnet"
 	"muster/internal/roster"
 )
 
@@ -72,6 +73,10 @@ func (c Credential) subject(member roster.Peer, settings roster.Settings) (pki.P
 	case KubeletClient:
 		subject.Name, subject.Groups = "system:node:"+member.Name, []string{"system:nodes"}
 	case KubeletServing:
+		// The API server comes by the pods' gateway to a node whose own address another has too.
+		if len(member.PodCIDRs) > 0 && !slices.Contains(member.Addresses, podnet.Gateway(member.PodCIDRs[0])) {
+			addresses = append(addresses, podnet.Gateway(member.PodCIDRs[0]).String())
+		}
 		purpose, subject.Name, subject.Hosts = pki.KubeletCA, "system:node:"+member.Name, append(addresses, member.Name)
 	case ProxyClient, managerClient, schedulerClient:
 		subject.Name = "system:" + string(c)

@@ -41,7 +41,7 @@ func TestWhatEachCredentialSays(t *testing.T) {
 	member, all := newMember("pi-4", 1).Peer, slices.Concat(NodeCredentials, ServerCredentials)
 	want := map[Credential]string{
 		KubeletClient:        "client-ca system:node:pi-4 [system:nodes] [] []",
-		KubeletServing:       "kubelet-ca system:node:pi-4 [] [pi-4] [192.0.2.14 2001:db8::14]",
+		KubeletServing:       "kubelet-ca system:node:pi-4 [] [pi-4] [192.0.2.14 2001:db8::14 10.42.1.1]",
 		ProxyClient:          "client-ca system:kube-proxy [] [] []",
 		DNSClient:            "client-ca muster:coredns [] [] []",
 		managerClient:        "client-ca system:kube-controller-manager [] [] []",

@@ -9,6 +9,7 @@ import (
 	"muster/contract"
 	"muster/internal/clock"
 	"muster/internal/finding"
+	"muster/internal/podnet"
 	"muster/internal/roster"
 	"muster/internal/state"
 )
@@ -53,18 +54,22 @@ func WriteGate(paths state.Paths, members *roster.State, presence roster.Presenc
 	})
 }
 
-// ownAddresses leaves out members that share theirs, as behind two NATs, since it could lead to the wrong one.
+// ownAddresses has its pods' gateway for a member that shares its own, as behind two NATs, since that could lead to the wrong one.
 func ownAddresses(members *roster.State) map[string]string {
-	holders := map[netip.Addr][]string{}
+	holders := map[netip.Addr][]*roster.Member{}
 	for _, member := range members.In(roster.Active) {
 		if len(member.Addresses) > 0 {
-			holders[member.Addresses[0]] = append(holders[member.Addresses[0]], member.Name)
+			holders[member.Addresses[0]] = append(holders[member.Addresses[0]], member)
 		}
 	}
 	own := map[string]string{}
-	for address, names := range holders {
-		if len(names) == 1 {
-			own[names[0]] = address.String()
+	for address, sharing := range holders {
+		for _, member := range sharing {
+			if len(sharing) == 1 {
+				own[member.Name] = address.String()
+			} else if members.Cluster.Settings.Backend() != roster.NoBackend && !member.Kubeadm {
+				own[member.Name] = podnet.Gateway(member.PodCIDRs[0]).String()
+			}
 		}
 	}
 	return own

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"muster/contract"
 	"muster/internal/finding"
 	"muster/internal/roster"
 	"muster/internal/testkit"
@@ -13,7 +14,7 @@ import (
 
 func TestOnlyThePartsThatAreOnAreConfigured(t *testing.T) {
 	n := sample(t, families...)
-	testkit.Equal(t, testkit.JSON(n.parts()), `{"kubeProxy":false}`)
+	testkit.Equal(t, n.parts(), contract.NetworkParts{MeshPlan: meshPlanFile(n.Paths)})
 	wantParts(t, testkit.JSON(n.conflist(1430)), nil, []string{"muster-policy"})
 
 	n.Policy, n.ServiceLB = true, true

@@ -61,7 +61,7 @@ func (s *State) checkMove(member *Member, from, to string) error {
 	remove := finding.Command("muster", "node", "remove", member.Name)
 	switch {
 	case member.Kubeadm && from == HostGW:
-		return finding.New(finding.SettingConflict, "%q joined by kubeadm, and only host-gw leads to its pods", member.Name).WithFix("run %s first", remove)
+		return finding.New(finding.SettingConflict, "%q joined by kubeadm, and only host-gw leads to its pods", member.Name).WithFix("take it out of the cluster first")
 	case !member.Kubeadm && !member.Mesh:
 		return finding.New(finding.VersionSkew, "%q runs Muster %s, which cannot change its backend", member.Name, member.Muster).
 			WithFix("upgrade it first; if it is gone for good, run %s", remove)

@@ -52,7 +52,10 @@ func TestAMoveThatWouldStrandAMemberIsRefused(t *testing.T) {
 		{roster.Mesh, roster.NoBackend, func(*roster.Member) {}, finding.SettingConflict},
 	} {
 		state := withMesh("a b")
-		state.EditCluster(func(cluster *roster.Cluster) { cluster.Settings.FlannelBackend = c.from })
+		state.EditCluster(func(cluster *roster.Cluster) {
+			cluster.Settings = rostertest.Settings("10.42.0.0/16")
+			cluster.Settings.FlannelBackend = c.from
+		})
 		state.Edit("b", c.edit)
 		testkit.Code(t, state.MoveBackend(c.to), c.want)
 	}

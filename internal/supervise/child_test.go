@@ -22,6 +22,7 @@ func TestMain(m *testing.M) {
 		// os.Exit would let a coverage build have the last word.
 		syscall.Exit(3)
 	case "last":
+		_ = os.Remove(os.Args[1])
 		listener, _ := net.Listen("unix", os.Args[1])
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			_ = conn.Close()

@@ -27,7 +27,7 @@ interface Member {
   lastSeen?: string;
   trouble?: Finding;
   replaceable?: boolean;
-  vitals?: { ready: boolean; certificateEnd?: string; cores: number; cpu: number; memory: number; memoryUsed: number };
+  vitals?: { ready: boolean; certificateEnd?: string; cores: number; cpu: number; memory: number; memoryUsed: number; ways?: Way[] };
 }
 
 interface Status {
@@ -37,8 +37,17 @@ interface Status {
   findings: Finding[] | null;
 }
 
+interface Way {
+  to: string;
+  direct: boolean;
+  relay?: string;
+  /** In nanoseconds. */
+  roundTrip: number;
+  fix?: string;
+}
+
 interface Matrix {
-  matrix: { node: string; offline?: boolean; paths: { target: string; broken: boolean }[] | null }[];
+  matrix: { node: string; offline?: boolean; paths: { target: string; broken: boolean; way?: Way }[] | null }[];
   findings: Finding[];
 }
 

@@ -103,7 +103,7 @@ func TestFirewallIsAskedForWhatThisNodeNeedsUntilItOpens(t *testing.T) {
 				},
 			}).Run)
 			looptest.Pass(0)
-			testkit.Equal(t, []int{int(asked.Get().Door), int(asked.Get().Overlay), len(asked.Get().Peers)}, []int{6443, 8472, 1})
+			testkit.Equal(t, []int{int(asked.Get().Door), int(asked.Get().Overlay), len(asked.Get().Peers)}, []int{6443, 8472, len(m.Keeper.View.Get().Peers[1].Addresses)})
 			testkit.Equal(t, asked.Get().Networks, []netip.Prefix{own})
 			testkit.Equal(t, asked.Get().Pods == nil, noPods)
 			testkit.Equal(t, looptest.Codes(env), []finding.Code{finding.FirewallClosed})

@@ -21,7 +21,7 @@ import (
 // meshRepairInterval bounds how long damage from outside, such as a flushed route, lasts.
 const meshRepairInterval = 5 * time.Second
 
-// keepMesh runs the mesh's process and its relays while this node has a peer to reach by them, and may run pods.
+// keepMesh runs the mesh's process and its relays from when this node has a peer to reach by them, while it may run pods.
 func (w *Worker) keepMesh(ctx context.Context, network podnet.Network) {
 	var child *supervise.Child
 	var relaying sync.WaitGroup
@@ -36,16 +36,18 @@ func (w *Worker) keepMesh(ctx context.Context, network podnet.Network) {
 			// It chooses the addresses of host-network pods as it reads them.
 			kubeProxy.Restart()
 		}
+		first := planned == nil
 		planned = &applied.Mesh
-		switch wanted := applied.Mesh && applied.MeshPeers > 0 && !w.Excluded.Get(); {
+		switch wanted := applied.Mesh && (applied.MeshPeers > 0 || child != nil) && !w.Excluded.Get(); {
 		case wanted && child == nil:
-			child = w.Children.Start(network.MeshProcess())
+			started := w.Children.Start(network.MeshProcess())
+			child = started
 			relays, stop := context.WithCancel(ctx)
 			stopRelaying = stop
 			relaying.Add(1)
 			w.tasks.Go(func() {
 				defer relaying.Done()
-				if child.Ready(relays) == nil {
+				if started.Ready(relays) == nil {
 					w.meshRuns.Set(true)
 					w.Relays(relays)
 				}
@@ -56,8 +58,8 @@ func (w *Worker) keepMesh(ctx context.Context, network podnet.Network) {
 			child.Stop()
 			child = nil
 			w.meshRuns.Set(false)
-			fallthrough
-		case !wanted:
+			podnet.EndMesh(w.Node.Paths)
+		case !wanted && first:
 			podnet.EndMesh(w.Node.Paths)
 		}
 		if applied.Mesh && !network.MeshIntact() {

@@ -99,7 +99,7 @@ func TestEveryPairOfRouters(t *testing.T) {
 		certificate, key := selfSigned(c, "gate.default.svc")
 		c.Apply(fmt.Sprintf(webhookSecret, certificate, key))
 		runPodWith(c, image.Pod{Name: "gate", Node: hosts[7].Name, HostPort: 8080, Secret: "gate", Args: []string{"webhook", "/secret/cert", "/secret/key"}}, image.Object{"hostNetwork": true}, nil)
-		wantWebhookRefuses(t, c, certificate)
+		wantWebhookRefuses(t, c, certificate, hosts[7].Name)
 	})
 }
 
@@ -187,17 +187,23 @@ func TestSitesOfOneFamilyEachAndOneBehindAProxy(t *testing.T) {
 		wantWay(c, hosts[i], hosts[(i+1)%len(pods)], false, to)
 	}
 	wantOutput(t, four.Muster("node", "list"), true, "give four and six addresses in the same IP family")
-	wantOutput(t, s1.Muster("config", "set", "flannel-backend", "vxlan"), false, "address-family-missing")
 	six.Reboot()
 	six.WantWell()
+	for _, lacking := range hosts[:2] {
+		s1.TypeFix(c.WantFailure(s1.Report("config", "set", "flannel-backend", "vxlan"), finding.AddressFamilyMissing, lacking.Name), harness.Fix{})
+	}
+	s1.Output("muster", "config", "set", "flannel-backend", "vxlan")
 }
 
 func TestTheReleaseBeforeIsToldThatItHasNoMesh(t *testing.T) {
 	c := harness.Start(t, lab.IPv4)
 	s1, a1 := c.Server("s1"), c.Host("a1", lab.WithBinary(harness.Built(t, "build/earlier/muster", "long-test-inputs")))
 	a1.Join(cluster.Agent, c.Token(cluster.Agent))
-	s1.Shell(a1.WantFinding(finding.VersionSkew, "mesh").Commands()[0])
+	a1.WantFixWorks(a1.WantFinding(finding.VersionSkew, "mesh"), harness.Fix{})
 	a1.WantReady()
 	wantPodsSeeEachOther(t, c, c.WantPodRuns(s1), c.WantPodRuns(a1))
-	wantOutput(t, s1.Muster("config", "set", "flannel-backend", "mesh"), false, "version-skew", `"a1"`)
+	a1.PowerOff()
+	s1.TypeFix(c.WantFailure(s1.Report("config", "set", "flannel-backend", "mesh"), finding.VersionSkew, `"a1"`), harness.Fix{})
+	s1.Output("muster", "config", "set", "flannel-backend", "mesh")
+	wantBackend(c, s1, "muster-mesh")
 }

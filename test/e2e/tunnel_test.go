@@ -97,14 +97,14 @@ func webhookIsReached(t *testing.T, c *harness.Cluster) {
 	certificate, key := selfSigned(c, "gate.default.svc")
 	c.Apply(fmt.Sprintf(webhookSecret, certificate, key))
 	c.RunPod(c.On("a1"), image.Pod{Name: "gate", Secret: "gate", Args: []string{"webhook", "/secret/cert", "/secret/key"}})
-	wantWebhookRefuses(t, c, certificate)
+	wantWebhookRefuses(t, c, certificate, "gate")
 }
 
-func wantWebhookRefuses(t *testing.T, c *harness.Cluster, certificate string) {
+func wantWebhookRefuses(t *testing.T, c *harness.Cluster, certificate, by string) {
 	c.Apply(fmt.Sprintf(webhookManifest, certificate))
 	t.Cleanup(func() { c.Kubectl("delete", "validatingwebhookconfiguration", "gate") })
 	c.Eventually("the webhook's own refusal arrives", func() error {
-		if result := c.TryKubectl("create", "configmap", "knock", "--dry-run=server"); !strings.Contains(result.Stderr, "refused by gate") {
+		if result := c.TryKubectl("create", "configmap", "knock", "--dry-run=server"); !strings.Contains(result.Stderr, "refused by "+by) {
 			return fmt.Errorf("got %+v", result)
 		}
 		return nil

@@ -43,6 +43,9 @@ var fixStories = map[string][]string{
 
 	"TestStockKubeadmJoinsAfterTheFirstServerIsGone": {"belongs to a machine that joined by kubeadm"},
 
+	"TestSitesOfOneFamilyEachAndOneBehindAProxy": {"which only the mesh can make up for"},
+	"TestTheReleaseBeforeIsToldThatItHasNoMesh":  {"upgrade this machine; or", "which cannot change its backend"},
+
 	"TestThreeNodes":              {"without systemd, run", "what made that rule"},
 	"TestThreeServersAreReplaced": {"has founded a cluster of its own", "start it, or open the path to it; if", "to have it back as a server"},
 	"TestTwoClusters":             {"if that cluster replaces the old one", "to drop that data", "to stay in the cluster on disk"},

@@ -6,13 +6,11 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"strings"
 	"testing"
 
-	"muster/internal/finding"
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
 	"muster/internal/testkit"
@@ -67,75 +65,62 @@ func runPod(c *harness.Cluster, on *vm.Machine) (pod harness.Pod, addresses []ne
 	return pod, addresses
 }
 
-func TestPodsTalkOverWireGuard(t *testing.T) {
+func TestTheKernelsWireGuardTalksToWireGuardGo(t *testing.T) {
 	c := harness.Start(t, lab.Dual)
-	flags := []string{harness.NoPods, "--flannel-backend", "wireguard-native"}
-	s1 := c.Server("s1", flags...)
-	v1, v2 := startAgent(t, c, "v1"), startAgent(t, c, "v2")
-	client, clientAddresses := runPod(c, v1)
-	server, serverAddresses := runPod(c, v2)
-	testkit.Equal(t, len(serverAddresses), len(v2.Addresses))
-	t.Log("both pods run")
-	testkit.Contains(t, v1.Shell(`cat "/proc/$(pgrep -f '^/bin/workload serve')/cgroup"`), "0::/kubepods.slice/")
+	s1 := c.Server("s1", harness.NoPods)
+	router, err := c.Lab.AddRouter("home", lab.PortsKept)
+	c.Must(err)
+	home := c.Host("home", lab.Behind(router))
+	// With this there first, it runs wireguard-go whatever this machine's kernel has.
+	home.Shell("ip tuntap add muster-mesh mode tun vnet_hdr")
+	home.Join(cluster.Agent, c.Token(cluster.Agent))
+	v1 := startAgent(t, c, "v1")
+	client := c.WantPodRuns(home)
+	server, serverAddresses := runPod(c, v1)
+	testkit.Equal(t, len(serverAddresses), len(v1.Addresses))
+	testkit.Contains(t, v1.Shell(`cat "/proc/$(pgrep -f '^/bin/workload serve')/cgroup" /var/lib/muster/logs/mesh.log`), "0::/kubepods.slice/", "the kernel's WireGuard: true")
+	testkit.Contains(t, home.ReadFile("/var/lib/muster/logs/mesh.log"), "the kernel's WireGuard: false")
 
 	secret := rand.Text()
-	wantPodsTalk := func() {
-		for i, address := range serverAddresses {
+	wantPodsTalk := func(way string) {
+		for _, address := range serverAddresses {
 			c.Within(vm.Patience, "the pods talk", func() error {
-				answer, err := harness.Ask(c.From(client), "http://"+netip.AddrPortFrom(address, 8080).String()+"/"+secret)
-				if err == nil && (answer.Pod != server.Name() || answer.Caller != clientAddresses[i]) {
-					t.Fatalf("got %+v, want %s to see %s", answer, server.Name(), clientAddresses[i])
+				answer, err := harness.Ask(c.From(client), "http://"+netip.AddrPortFrom(address, 8080).String()+"/"+strings.Repeat(secret, 300))
+				if err == nil && (answer.Pod != server.Name() || address.Is4() && answer.Caller != client.Status.PodIP) {
+					t.Fatalf("got %+v, want %s to see %s", answer, server.Name(), client.Status.PodIP)
 				}
 				return err
 			})
 		}
+		eventually(c, v1, "the way is "+way, "muster ping home --count 2 | tail -n 2 | grep 'home: "+way+"'")
+		t.Log("the pods talk:", way)
 	}
-	wantPodsTalk()
+	wantPodsTalk("direct")
+	eventually(c, v1, "the kernel sends straight to the router", "muster ping home --count 1; wg show muster-mesh endpoints | grep -v 127.")
+	t.Log(v1.Shell(`grep -E '^(Rss|Pss|Pss_Anon):' "/proc/$(pgrep -f '^mesh ')/smaps_rollup"`))
 
-	// What a pod sends to a machine outside shows that the capture would see a secret in the clear.
+	c.Must(c.Lab.Drop(lab.Traffic{To: "v1", Protocol: "udp"}))
+	wantPodsTalk("relayed")
+	c.Must(c.Lab.ClearDrops())
+	wantPodsTalk("direct")
+
+	// With its sessions gone and its clock behind, the peer refuses its handshakes as replays. The key's file is only a cache.
+	v1.Shell("systemctl stop muster; ip link delete muster-mesh; pkill -f '^mesh ' || true; date -s '-2 minutes'; rm /var/lib/muster/certs/wireguard.key; systemctl start muster")
+	began := v1.Shell("date +%s")
+	eventually(c, v1, "its own packets pass", "muster ping home --count 1")
+	t.Log("they pass after a step of the clock, at", v1.Shell("echo $(($(date +%s) - "+began+")) s"))
+	wantPodsTalk("direct")
+
+	// What a machine sends to the outside shows that the capture would see a secret in the clear.
 	open := rand.Text()
 	s1.Serve(80, func(http.ResponseWriter, *http.Request) {})
-	c.Within(vm.Patience, "the pod reaches the outside", func() error {
-		_, err := c.From(client).Get("http://" + s1.At(80) + "/" + open)
-		return err
-	})
+	c.Within(vm.Patience, "the pod reaches the outside", func() error { return testkit.Err(c.From(server).Get("http://" + s1.At(80) + "/" + open)) })
 	if traffic := v1.Traffic(); !bytes.Contains(traffic, []byte(open)) || bytes.Contains(traffic, []byte(secret)) {
 		t.Errorf("on the wire: what went outside %v, what went to the other pod %v", bytes.Contains(traffic, []byte(open)), bytes.Contains(traffic, []byte(secret)))
 	}
-	t.Log("the pods talk, encrypted")
 
-	c.Run("doctor names the port", func(_ *testing.T, c *harness.Cluster) {
-		port, family := uint16(51820), v2.Addresses[0]
-		if family.Is6() {
-			port = 51821
-		}
-		c.Drop(lab.Traffic{From: "v1", To: "v2", Protocol: "udp", Port: port})
-		c.WantFailure(s1.Report("doctor", "--cluster"), finding.OverlayBlocked, fmt.Sprint("UDP ", port))
-	})
-
-	// The device holds its port across the restart, and the key's file is only a cache.
-	devices := "ip -o link show type wireguard | cut -d: -f1"
-	before := v1.Shell(devices)
-	v1.Shell("systemctl stop muster; rm /var/lib/muster/certs/wireguard.key; systemctl start muster")
-	c.Within(vm.Patience, "v1 has set its devices up again", func() error {
-		if now := v1.Shell(devices); len(strings.Fields(now)) != len(v1.Addresses) || strings.Fields(now)[0] == strings.Fields(before)[0] {
-			return fmt.Errorf("their indexes are %q", now)
-		}
-		return nil
-	})
-	wantPodsTalk()
-	t.Log("the pods talk after a restart")
-
-	c.Must(s1.Muster("node", "remove", "v2", "--yes").Err())
-	c.Within(vm.Patience, "v1 forgets v2", func() error {
-		if peers := v1.Shell("wg show all peers"); peers != "" {
-			return fmt.Errorf("it has the peers %s", peers)
-		}
-		return nil
-	})
-	v2.Shell("systemctl stop muster; muster reset --yes")
-	testkit.Equal(t, v2.Shell("ls /sys/class/net; nft list tables; pgrep workload || true"), "eth0\nlo")
-	if bytes.Contains(v1.Traffic(), []byte(secret)) {
-		t.Error("what went to the other pod was on the wire at some time")
-	}
+	c.Must(s1.Muster("node", "remove", "home", "--yes").Err())
+	eventually(c, v1, "v1 forgets the other", `[ -z "$(wg show all peers)" ]`)
+	v1.Shell("systemctl stop muster; muster reset --yes")
+	testkit.Equal(t, v1.Shell("ls /sys/class/net; nft list tables; pgrep 'workload|mesh' || true"), "eth0\nlo")
 }

@@ -3,7 +3,7 @@
 import { live, redraw } from "../api.js";
 import { h } from "../dom.js";
 import { count, relative } from "../format.js";
-import { answer, findingCard, paged } from "../parts.js";
+import { answer, findingCard, paged, table } from "../parts.js";
 
 /** More nodes than this do not fit the ring, and are not probed unasked. */
 const mostDrawn = 17;
@@ -39,6 +39,19 @@ function picture({ matrix }) {
     h("figcaption", {}, summary, names.length > 0 && " A dashed line is broken, and a hollow dot is offline.", matrix.length > mostDrawn && " Only nodes with trouble are drawn."));
 }
 
+/** @param {Matrix} result */
+function ways({ matrix }) {
+  // A way serves both IP families, which are probed apart.
+  const all = new Map(matrix.flatMap((row) => (row.paths ?? []).flatMap(({ way }) => (way ? [[`${row.node} ${way.to}`, { from: row.node, ...way }]] : []))));
+  const relayedFirst = [...all.values()].sort((a, b) => Number(a.direct) - Number(b.direct));
+  return all.size > 0 && table("Paths", relayedFirst, (way) => `${way.from} ${way.to}`, {
+    "From": (way) => way.from,
+    "To": (way) => way.to,
+    "Path": (way) => (way.direct ? "Direct" : `Relayed by ${way.relay}`),
+    "Round trip": (way) => `${(way.roundTrip / 1e6).toFixed(1)} ms`,
+  });
+}
+
 /** @param {number} members */
 export function paths(members) {
   const automatic = members <= mostDrawn;
@@ -51,5 +64,5 @@ export function paths(members) {
   return h("section", {},
     h("h2", {}, "Who reaches whom"),
     h("div.bar", {}, h("button", { onclick: probe }, "Probe now"), h("span.quiet", {}, read?.waiting ? "Probing…" : read?.value && `Probed ${relative(read.at)}`)),
-    read && answer(read, (result) => [picture(result), paged("paths", result.findings, findingCard)]));
+    read && answer(read, (result) => [picture(result), paged("paths", result.findings, findingCard), ways(result)]));
 }
