@@ -17,7 +17,7 @@ import (
 // Backups takes, lists and verifies them, on whichever server they are.
 type Backups struct {
 	Node    *plan.Node
-	Mesh    *join.Mesh
+	Peering *join.Peering
 	Backups *backup.Server
 	// Program waits for the packed datastore program, and returns its path.
 	Program func() (string, error)
@@ -38,7 +38,7 @@ func (b *Backups) handle(router wire.Router) {
 func (b *Backups) places() backup.Places { return backup.PlacesIn(b.Node.Config) }
 
 func (b *Backups) others(ctx context.Context) []backup.Entry {
-	return slices.Concat(protocol.Backups.AskAll(ctx, b.Mesh.Callers(), wire.None{})...)
+	return slices.Concat(protocol.Backups.AskAll(ctx, b.Peering.Callers(), wire.None{})...)
 }
 
 // newest is for another server, whose reply has a limit.
@@ -51,7 +51,7 @@ func (b *Backups) newest(ctx context.Context, _ wire.None) ([]backup.Entry, erro
 // verify has the server that holds the backup open it.
 func (b *Backups) verify(ctx context.Context, location string) (backup.Verified, error) {
 	verified, err := b.verifyOwn(ctx, location)
-	for _, session := range b.Mesh.Current() {
+	for _, session := range b.Peering.Current() {
 		if finding.Is(err, finding.NotFound) {
 			err = session.Call(ctx, string(protocol.VerifyBackup), location, &verified)
 		}

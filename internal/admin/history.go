@@ -19,7 +19,7 @@ type History struct {
 	Roster   *roster.Store
 	Attempts *join.Attempts
 	Presence *join.Presence
-	Mesh     *join.Mesh
+	Peering  *join.Peering
 	Reach    *protocol.Reach
 }
 
@@ -39,7 +39,7 @@ func (h *History) failedJoins(context.Context, wire.None) ([]join.Attempt, error
 
 func (h *History) allFailedJoins(ctx context.Context) []join.Attempt {
 	own, _ := h.failedJoins(ctx, wire.None{})
-	return slices.Concat(append(protocol.FailedJoins.AskAll(ctx, h.Mesh.Callers(), wire.None{}), own)...)
+	return slices.Concat(append(protocol.FailedJoins.AskAll(ctx, h.Peering.Callers(), wire.None{}), own)...)
 }
 
 func (h *History) history(ctx context.Context, _ wire.None) (api.History, error) {

@@ -29,7 +29,7 @@ type Members struct {
 	Lead       latest.View[roster.Lead]
 	Presence   *join.Presence
 	Stragglers *join.Stragglers
-	Mesh       *join.Mesh
+	Peering    *join.Peering
 	Reach      *protocol.Reach
 	Votes      *quorum.Votes
 	Client     quorum.Client
@@ -51,7 +51,7 @@ func (s *Members) list(ctx context.Context) api.Members {
 		described := api.Describe(member.Peer, slices.Contains(online, member.ID))
 		seat, _ := seats.Of(member.ID)
 		described.Learner, described.Leader = seat.Learner, member.ID == s.Lead.Get().Leader
-		described.EtcdDown = member.Voter && s.Mesh.Reaches(member.ID) && !s.Votes.Works(member.ID)
+		described.EtcdDown = member.Voter && s.Peering.Reaches(member.ID) && !s.Votes.Works(member.ID)
 		described.Trouble = s.trouble(member, described.Online)
 		described.Joined, described.LastSeen, described.Vitals = member.Joined, s.Presence.Seen(member.ID).UTC(), s.Presence.Vitals(member.ID)
 		described.Replaceable = member.Replaceable

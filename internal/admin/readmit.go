@@ -22,7 +22,7 @@ func (s *Members) allStragglers(ctx context.Context) []roster.Straggler {
 		return nil
 	}
 	all := s.Stragglers.List()
-	for _, reply := range protocol.Stragglers.AskAll(ctx, s.Mesh.Callers(), wire.None{}) {
+	for _, reply := range protocol.Stragglers.AskAll(ctx, s.Peering.Callers(), wire.None{}) {
 		all = append(all, reply.Stragglers...)
 	}
 	all = slices.DeleteFunc(all, func(w roster.Straggler) bool { return members.Members[w.Key.MemberID()] != nil })

@@ -20,7 +20,7 @@ import (
 type Settings struct {
 	Node    *plan.Node
 	Roster  *roster.Store
-	Mesh    *join.Mesh
+	Peering *join.Peering
 	Backups *backup.Server
 }
 
@@ -33,7 +33,7 @@ func (s *Settings) set(ctx context.Context, request api.SettingRequest) (after r
 	if err != nil {
 		return after, err
 	}
-	servers := append(protocol.GivenSettings.AskAll(ctx, s.Mesh.Callers(), wire.None{}), s.given())
+	servers := append(protocol.GivenSettings.AskAll(ctx, s.Peering.Callers(), wire.None{}), s.given())
 	if wanted := backup.SettingsIn(cfg); len(wanted) > 0 {
 		return s.Roster.Latest.Get().Cluster.Settings, s.Backups.EditSettings(ctx, wanted.HasSecrets(), func(now backup.Settings) (backup.Settings, error) {
 			return changeBackupSetting(now, request.Key, wanted, servers)

@@ -108,13 +108,13 @@ func (s *Server) operations() wire.Router {
 }
 
 // Handle gives the other servers what their own operations need of this one.
-func (s *Server) Handle(mesh wire.Router) {
-	protocol.Stragglers.Offer(mesh, func() protocol.StragglerList { return protocol.StragglerList{Stragglers: s.Members.Stragglers.List()} })
-	protocol.FailedJoins.Handle(mesh, s.History.failedJoins)
-	protocol.GivenSettings.Offer(mesh, s.Settings.given)
-	protocol.Backups.Handle(mesh, s.Backups.newest)
-	protocol.VerifyBackup.Handle(mesh, s.Backups.verifyOwn)
-	protocol.RecoveryKeys.Offer(mesh, s.Backups.Backups.KeyFile)
+func (s *Server) Handle(peering wire.Router) {
+	protocol.Stragglers.Offer(peering, func() protocol.StragglerList { return protocol.StragglerList{Stragglers: s.Members.Stragglers.List()} })
+	protocol.FailedJoins.Handle(peering, s.History.failedJoins)
+	protocol.GivenSettings.Offer(peering, s.Settings.given)
+	protocol.Backups.Handle(peering, s.Backups.newest)
+	protocol.VerifyBackup.Handle(peering, s.Backups.verifyOwn)
+	protocol.RecoveryKeys.Offer(peering, s.Backups.Backups.KeyFile)
 }
 
 // Listen opens the socket. serve returns when ctx ends.

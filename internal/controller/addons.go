@@ -43,7 +43,7 @@ func (c *Controllers) keepAddons(ctx context.Context) {
 	applying, manifestsDue := loop.WhenDue(func(ctx context.Context) (time.Time, error) { return c.applyManifests(ctx, applier) })
 	installing, chartsDue := loop.WhenDue(func(ctx context.Context) (time.Time, error) { return c.syncCharts(ctx, releases) })
 	c.Env.Keep(ctx,
-		c.withAPI("manifests", applying, manifestsDue, &c.Manifests.changed, &c.Roster.Latest, &c.Manifests.Mesh.Sessions),
+		c.withAPI("manifests", applying, manifestsDue, &c.Manifests.changed, &c.Roster.Latest, &c.Manifests.Peering.Sessions),
 		c.withAPI("HelmCharts", installing, chartsDue, &releases.Changed, &c.Roster.Latest),
 		c.watch("changes to HelmCharts", func(ctx context.Context) error {
 			if err := c.awaitAddon(ctx, roster.HelmController); err != nil {

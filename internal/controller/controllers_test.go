@@ -48,7 +48,7 @@ func scenario(t *testing.T, story func(t *testing.T, s *server)) {
 		s := &server{Member: plantest.First(t, "a"), t: t, api: &kubetest.API{}}
 		s.env, _ = looptest.Env(t)
 		s.Node.Config.PrivateRegistry = s.Node.Paths.InData("registries.yaml")
-		s.manifests = &Manifests{Env: s.env, Node: s.Node, Mesh: &join.Mesh{}}
+		s.manifests = &Manifests{Env: s.env, Node: s.Node, Peering: &join.Peering{}}
 		var ready latest.Value[bool]
 		ready.Set(true)
 		s.Keeper.Routes.Set([]link.Route{{ServerID: "a"}})

@@ -21,21 +21,21 @@ const folderLoop = "manifests folder"
 
 // Manifests lets the leader read the manifests folder of every server.
 type Manifests struct {
-	Env  *loop.Env
-	Node *plan.Node
-	Mesh *join.Mesh
+	Env     *loop.Env
+	Node    *plan.Node
+	Peering *join.Peering
 	// changed is set whenever the folder of this server, or of one that says so, has changed.
 	changed latest.Value[wire.None]
 }
 
 // Handle answers the other servers.
-func (m *Manifests) Handle(mesh wire.Router) {
-	protocol.ListManifests.Offer(mesh, func() protocol.ManifestList { return protocol.ManifestList{Entries: m.folder().List()} })
-	protocol.ReadManifest.Handle(mesh, func(_ context.Context, file protocol.ManifestFile) (_ protocol.ManifestFile, err error) {
+func (m *Manifests) Handle(peering wire.Router) {
+	protocol.ListManifests.Offer(peering, func() protocol.ManifestList { return protocol.ManifestList{Entries: m.folder().List()} })
+	protocol.ReadManifest.Handle(peering, func(_ context.Context, file protocol.ManifestFile) (_ protocol.ManifestFile, err error) {
 		file.Text, err = m.folder().Read(file.Name)
 		return file, err
 	})
-	protocol.ManifestsChanged.Offer(mesh, func() wire.None {
+	protocol.ManifestsChanged.Offer(peering, func() wire.None {
 		m.changed.Set(wire.None{})
 		return wire.None{}
 	})
@@ -47,7 +47,7 @@ func (m *Manifests) watch(ctx context.Context) error {
 	err := m.folder().Watch(ctx, func() {
 		m.Env.Board.Set(folderLoop, nil)
 		m.changed.Set(wire.None{})
-		protocol.ManifestsChanged.AskAll(ctx, m.Mesh.Callers(), wire.None{})
+		protocol.ManifestsChanged.AskAll(ctx, m.Peering.Callers(), wire.None{})
 	})
 	if err != nil {
 		return finding.New(finding.HostUnsupported, "the manifests folder cannot be watched, so a change takes up to a minute to apply").
@@ -58,7 +58,7 @@ func (m *Manifests) watch(ctx context.Context) error {
 
 func (m *Manifests) list(ctx context.Context, members *roster.State) (servers []*manifests.Server) {
 	var asking sync.WaitGroup
-	sessions := m.Mesh.Current()
+	sessions := m.Peering.Current()
 	for _, member := range members.Servers() {
 		server := &manifests.Server{ID: member.ID, Name: member.Name, Away: true}
 		servers = append(servers, server)

@@ -22,7 +22,7 @@ import (
 	"muster/internal/wire"
 )
 
-// Door is the server's one port: joins, sessions and the mesh come in by it, and so does the API.
+// Door is the server's one port: joins, sessions and the peering come in by it, and so does the API.
 type Door struct {
 	Env       *loop.Env
 	Node      *plan.Node

@@ -26,8 +26,8 @@ type Attachment struct {
 	TakeKeys func(roster.Cluster) error
 	// KeepsData is set while the generations' watch has a better explanation for a lack of servers.
 	KeepsData latest.View[bool]
-	// Mesh is nil on an agent.
-	Mesh *join.Mesh
+	// Peering is nil on an agent.
+	Peering *join.Peering
 
 	excluded latest.Value[bool]
 	// missing are the servers that have a finding.
@@ -45,8 +45,8 @@ func (a *Attachment) Excluded() latest.View[bool] {
 // Run returns when ctx ends.
 func (a *Attachment) Run(ctx context.Context) {
 	missing := []latest.Signal{&a.Keeper.Missing}
-	if a.Mesh != nil {
-		missing = append(missing, &a.Mesh.Sessions)
+	if a.Peering != nil {
+		missing = append(missing, &a.Peering.Sessions)
 	}
 	a.Env.Keep(ctx,
 		loop.New("servers", time.Hour, a.reportMissing, missing...),
@@ -155,7 +155,7 @@ func (a *Attachment) reportMissing(context.Context) error {
 	view := a.Keeper.View.Get()
 	var showing []string
 	for id, cause := range a.Keeper.Missing.Get() {
-		if server, _ := view.Peer(id); cause != nil && server.Voter && (a.Mesh == nil || !a.Mesh.Reaches(id)) {
+		if server, _ := view.Peer(id); cause != nil && server.Voter && (a.Peering == nil || !a.Peering.Reaches(id)) {
 			showing = append(showing, id)
 			a.Env.Board.Set("server:"+id, unreachable(server.Name, finding.From(cause)))
 		}

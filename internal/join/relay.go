@@ -27,7 +27,7 @@ type relayReply struct {
 	Pulse time.Duration `json:"pulse"`
 }
 
-// Relay is a server's. Like the servers' own mesh it goes by the view, and so needs no quorum.
+// Relay is a server's. Like the peering it goes by the view, and so needs no quorum.
 type Relay struct {
 	View latest.View[View]
 

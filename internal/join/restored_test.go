@@ -56,7 +56,7 @@ func TestNodeNeverAttachesToAnotherGeneration(t *testing.T) {
 func TestOnlyAServerOfTheClusterCanSupersedeIt(t *testing.T) {
 	cluster := jointest.New()
 	old := &join.Keeper{Trust: trust(cluster)}
-	cluster.Mesh = &join.Mesh{Keeper: old}
+	cluster.Peering = &join.Peering{Keeper: old}
 	cluster.Listen(t)
 	own, foreign := cluster.TLS.Certificates[0].Certificate, jointest.New().TLS.Certificates[0].Certificate
 	announce := func(machine string, chain [][]byte) error {

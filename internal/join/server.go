@@ -29,7 +29,7 @@ type Server struct {
 	Roster      *roster.Store
 	Presence    *Presence
 	Attempts    *Attempts
-	Mesh        *Mesh
+	Peering     *Peering
 	Relay       *Relay
 	APIReady    latest.View[bool]
 	// Standing, if set, says how this server stands now.
@@ -133,16 +133,16 @@ func (s *Server) converse(ctx context.Context, c *caller) error {
 	case typeFarewell:
 		return s.serveFarewell(ctx, c, request)
 	case typePeer:
-		if s.Mesh != nil {
-			return s.Mesh.accept(ctx, c, request)
+		if s.Peering != nil {
+			return s.Peering.accept(ctx, c, request)
 		}
 	case typeRelay:
 		if s.Relay != nil {
 			return s.serveRelay(ctx, c, request)
 		}
 	case typeSupersede:
-		if s.Mesh != nil {
-			return s.Mesh.Keeper.serveSupersede(c, request)
+		if s.Peering != nil {
+			return s.Peering.Keeper.serveSupersede(c, request)
 		}
 	case typeAbandon:
 		var abandon abandonRequest

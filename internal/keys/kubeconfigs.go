@@ -40,7 +40,7 @@ type Kubeconfigs struct {
 	Env     *loop.Env
 	Node    *plan.Node
 	Roster  *roster.Store
-	Mesh    *join.Mesh
+	Peering *join.Peering
 	Signing latest.View[*Signing]
 	// AwaitGate returns once this server's API goes by that revision of the roster.
 	AwaitGate func(ctx context.Context, revision int64) (wire.None, error)
@@ -83,7 +83,7 @@ func (k *Kubeconfigs) issue(ctx context.Context, record roster.Kubeconfig, lifet
 	}
 	if members := k.Roster.Latest.Get(); len(members.Cluster.Generation.Ancestors) > 0 {
 		// From a restore on, a gate refuses what it has not heard of.
-		protocol.Gated.AskAll(ctx, k.Mesh.Callers(), members.Revision)
+		protocol.Gated.AskAll(ctx, k.Peering.Callers(), members.Revision)
 		if _, err := k.AwaitGate(ctx, members.Revision); err != nil {
 			return nil, err
 		}

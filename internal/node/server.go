@@ -36,7 +36,7 @@ type server struct {
 	etcd     *datastore.Client
 	// api is this server's own, and anyAPI whichever the balancer picks.
 	api, anyAPI *kube.Client
-	mesh        *join.Mesh
+	peering     *join.Peering
 
 	seat    *quorum.Seat
 	sockets *quorum.Sockets
@@ -62,7 +62,7 @@ type server struct {
 
 // newServer opens what a server needs until plumbing ends, and starts no part.
 func (r *run) newServer(plumbing context.Context, p *plan.Plan, m *machine) (_ *server, err error) {
-	s := &server{run: r, machine: m, children: r.newChildren(m.node), mesh: &join.Mesh{Keeper: m.keeper, Requests: wire.Router{}}}
+	s := &server{run: r, machine: m, children: r.newChildren(m.node), peering: &join.Peering{Keeper: m.keeper, Requests: wire.Router{}}}
 	etcd := datastore.Etcd{Paths: m.node.Paths, MemberID: m.node.Self.ID, Generation: m.record.Get().Cluster.Generation.ID, ExtraArgs: m.node.Config.EtcdArgs}
 	if s.etcd, err = etcd.Connect(); err != nil {
 		return nil, err
@@ -80,7 +80,7 @@ func (r *run) newServer(plumbing context.Context, p *plan.Plan, m *machine) (_ *
 	if err = cmp.Or(ownErr, anyErr, err, etcd.MakeSocketDir()); err != nil {
 		return nil, err
 	}
-	store, reach := roster.NewStore(s.etcd), &protocol.Reach{Presence: join.NewPresence(), Mesh: s.mesh}
+	store, reach := roster.NewStore(s.etcd), &protocol.Reach{Presence: join.NewPresence(), Peering: s.peering}
 	s.wireQuorum(etcd, store, reach)
 	s.wireControlPlane(store, reach, handover, secrets)
 	s.wireOperations(store, reach)
@@ -94,15 +94,15 @@ func (r *run) newServer(plumbing context.Context, p *plan.Plan, m *machine) (_ *
 func (s *server) wireQuorum(etcd datastore.Etcd, store *roster.Store, reach *protocol.Reach) {
 	env, node, record, keeper, presence := s.run.env, s.machine.node, s.machine.record, s.machine.keeper, reach.Presence
 	s.steward = &quorum.Steward{Env: env, Node: node, Roster: store, Client: s.etcd, Presence: presence}
-	s.sockets = &quorum.Sockets{Env: env, Node: node, View: &keeper.View, Mesh: s.mesh, Etcd: etcd, Lead: s.steward.Lead()}
+	s.sockets = &quorum.Sockets{Env: env, Node: node, View: &keeper.View, Peering: s.peering, Etcd: etcd, Lead: s.steward.Lead()}
 	s.votes = &quorum.Votes{
-		Env: env, Node: node, Record: record, View: &keeper.View, Lead: s.steward.Lead(), Reaches: s.mesh.Reaches, Sessions: &s.mesh.Sessions, Probe: s.sockets.Examine,
+		Env: env, Node: node, Record: record, View: &keeper.View, Lead: s.steward.Lead(), Reaches: s.peering.Reaches, Sessions: &s.peering.Sessions, Probe: s.sockets.Examine,
 	}
-	s.seat = &quorum.Seat{Env: env, Node: node, Record: record, View: &keeper.View, Etcd: etcd, Others: keeper.OtherServers, Links: &keeper.Links, Mesh: &s.mesh.Sessions}
+	s.seat = &quorum.Seat{Env: env, Node: node, Record: record, View: &keeper.View, Etcd: etcd, Others: keeper.OtherServers, Links: &keeper.Links, Peering: &s.peering.Sessions}
 	s.steward.Votes = s.votes
-	presence.Reaches, presence.Elsewhere, presence.EtcdWorks, presence.Recount = s.mesh.Reaches, reach.SeenElsewhere, s.votes.Works, s.votes.Recount
-	reach.Handle(s.mesh.Requests)
-	s.sockets.Handle(s.mesh.Requests)
+	presence.Reaches, presence.Elsewhere, presence.EtcdWorks, presence.Recount = s.peering.Reaches, reach.SeenElsewhere, s.votes.Works, s.votes.Recount
+	reach.Handle(s.peering.Requests)
+	s.sockets.Handle(s.peering.Requests)
 }
 
 func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, handover *link.Handover, secrets map[string]string) {
@@ -110,7 +110,7 @@ func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, ha
 	s.ring = &keys.Ring{Env: env, Node: node, Record: m.record, Cache: m.cache, Keeper: keeper, Roster: store, Trust: m.trust, Others: keeper.OtherServers}
 	s.registrar = &controlplane.Registrar{
 		Env: env, Node: node, Record: m.record, Roster: store, Presence: reach.Presence, Secrets: secrets, Watch: s.etcd.Watch,
-		Votes: []latest.Signal{&s.mesh.Sessions, s.votes.Conditions()}, Signing: s.ring.Signing(),
+		Votes: []latest.Signal{&s.peering.Sessions, s.votes.Conditions()}, Signing: s.ring.Signing(),
 	}
 	s.arguments = &controlplane.Arguments{Env: env, Node: node, Record: m.record, View: &keeper.View, Others: keeper.OtherServers, Links: &keeper.Links}
 	s.health = &controlplane.Health{Env: env, Node: node, View: &keeper.View, Lead: s.steward.Lead(), Answers: s.api.Ready}
@@ -124,17 +124,17 @@ func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, ha
 	s.disk = &backup.Disk{Env: env, Config: node.Config, Paths: node.Paths, Record: m.record, Program: m.programs.Datastore}
 	s.backups = &backup.Server{
 		Env: env, Config: node.Config, Paths: node.Paths, Roster: store, Lead: s.steward.Lead(), Self: node.Self, Cluster: m.record.Get().Cluster,
-		Snapshot: s.etcd.Snapshot, Keyring: s.ring.With, Others: &s.mesh.Sessions,
+		Snapshot: s.etcd.Snapshot, Keyring: s.ring.With, Others: &s.peering.Sessions,
 		OthersKeys: func(ctx context.Context) []string {
-			return protocol.RecoveryKeys.AskAll(ctx, s.mesh.Callers(), wire.None{})
+			return protocol.RecoveryKeys.AskAll(ctx, s.peering.Callers(), wire.None{})
 		},
 	}
-	usher := &quorum.Usher{Node: node, Roster: store, Client: s.etcd, Reaches: s.mesh.Reaches}
+	usher := &quorum.Usher{Node: node, Roster: store, Client: s.etcd, Reaches: s.peering.Reaches}
 	s.door = &controlplane.Door{
 		Env: env, Node: node, Record: m.record, Keeper: keeper, Roster: store, Presence: reach.Presence, Reach: reach, Ring: s.ring,
 		Registrar: s.registrar, Handover: handover, APIReady: s.health.Ready(), Describe: kube.Nodes{Client: s.anyAPI, Roster: store}.Follow,
 		Joins: &join.Server{
-			Name: node.Self.Name, Cluster: m.record.Get().Cluster, Kubernetes: version.Kubernetes, Roster: store, Presence: reach.Presence, Mesh: s.mesh, Relay: &join.Relay{View: &keeper.View},
+			Name: node.Self.Name, Cluster: m.record.Get().Cluster, Kubernetes: version.Kubernetes, Roster: store, Presence: reach.Presence, Peering: s.peering, Relay: &join.Relay{View: &keeper.View},
 			Attempts: &join.Attempts{OnNew: func(attempt join.Attempt) { logbook.Attempt(env.Log, attempt) }}, Stragglers: &join.Stragglers{},
 			APIReady: s.health.Ready(), Standing: s.votes.Standing, Heir: s.backups,
 		},
@@ -143,14 +143,14 @@ func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, ha
 			s.arguments.Handle(requests)
 		},
 	}
-	protocol.Gated.Handle(s.mesh.Requests, s.registrar.AwaitGate)
+	protocol.Gated.Handle(s.peering.Requests, s.registrar.AwaitGate)
 }
 
 func (s *server) wireOperations(store *roster.Store, reach *protocol.Reach) {
 	m, env, node, lead, presence, joins := s.machine, s.run.env, s.machine.node, s.steward.Lead(), reach.Presence, s.door.Joins
 	s.controllers = &controller.Controllers{
 		Env: env, Node: node, Roster: store, Lead: lead, Presence: presence, Attempts: joins.Attempts, Trust: m.trust, Helm: controller.PackedHelm(node, m.cache), Ready: &s.run.ready,
-		Client: s.anyAPI, Routes: &m.keeper.Routes, Manifests: &controller.Manifests{Env: env, Node: node, Mesh: s.mesh}, Ask: reach.Ask, Sign: s.registrar.Sign,
+		Client: s.anyAPI, Routes: &m.keeper.Routes, Manifests: &controller.Manifests{Env: env, Node: node, Peering: s.peering}, Ask: reach.Ask, Sign: s.registrar.Sign,
 	}
 	floating := &controlplane.Floating{Env: env, Node: node, View: &m.keeper.View, Lead: lead, Works: s.votes.Works, LANs: host.LANs{}}
 	s.admin = &admin.Server{
@@ -158,26 +158,26 @@ func (s *server) wireOperations(store *roster.Store, reach *protocol.Reach) {
 		Tokens: &admin.Tokens{Node: node, Roster: store, Ring: s.ring, API: s.anyAPI},
 		Members: &admin.Members{
 			Env: env, Node: node, Roster: store, Gated: s.registrar.Gated(), Lead: lead, Presence: presence, Stragglers: joins.Stragglers,
-			Mesh: s.mesh, Reach: reach, Votes: s.votes, Client: s.etcd,
+			Peering: s.peering, Reach: reach, Votes: s.votes, Client: s.etcd,
 		},
-		History:     &admin.History{Roster: store, Attempts: joins.Attempts, Presence: presence, Mesh: s.mesh, Reach: reach},
+		History:     &admin.History{Roster: store, Attempts: joins.Attempts, Presence: presence, Peering: s.peering, Reach: reach},
 		Endpoints:   &admin.Endpoints{Node: node, Roster: store, Floating: floating},
-		Settings:    &admin.Settings{Node: node, Roster: store, Mesh: s.mesh, Backups: s.backups},
-		Backups:     &admin.Backups{Node: node, Mesh: s.mesh, Backups: s.backups, Program: m.programs.Datastore},
-		Kubeconfigs: &keys.Kubeconfigs{Env: env, Node: node, Roster: store, Mesh: s.mesh, Signing: s.ring.Signing(), AwaitGate: s.registrar.AwaitGate},
+		Settings:    &admin.Settings{Node: node, Roster: store, Peering: s.peering, Backups: s.backups},
+		Backups:     &admin.Backups{Node: node, Peering: s.peering, Backups: s.backups, Program: m.programs.Datastore},
+		Kubeconfigs: &keys.Kubeconfigs{Env: env, Node: node, Roster: store, Peering: s.peering, Signing: s.ring.Signing(), AwaitGate: s.registrar.AwaitGate},
 		Rotation: &keys.Rotation{
 			Env: env, Node: node, Roster: store, Lead: lead, Presence: presence, Ring: s.ring, Reach: reach, API: s.anyAPI,
 			SecretsByKey: s.etcd.SecretsByKey, ReplaceRecoveryKey: s.backups.ReplaceKey,
 		},
 	}
-	s.controllers.Manifests.Handle(s.mesh.Requests)
-	s.admin.Handle(s.mesh.Requests)
+	s.controllers.Manifests.Handle(s.peering.Requests)
+	s.admin.Handle(s.peering.Requests)
 }
 
 // addToMachine tells the parts that every node has what they can know only on a server.
 func (s *server) addToMachine(store *roster.Store) {
 	m, gated := s.machine, s.registrar.Gated()
-	m.attachment.Mesh, m.worker.Roster = s.mesh, &store.Latest
+	m.attachment.Peering, m.worker.Roster = s.peering, &store.Latest
 	m.lookout.QuorumLost = func() bool { return s.votes.Count().Lost() }
 	// A server stores its shared secrets as it opens the roster.
 	m.upkeep.Spending, m.upkeep.TokensSpent = gated, func() bool { return gated.Get() != nil }

@@ -32,7 +32,7 @@ func (s *server) openDoor(ctx, plumbing context.Context) error {
 	if err := s.run.listen(plumbing, s.door.Listen); err != nil {
 		return err
 	}
-	s.run.spawn(plumbing, s.door.AnswerOnLAN, s.mesh.Run, s.door.Joins.Relay.Run, s.sockets.Run)
+	s.run.spawn(plumbing, s.door.AnswerOnLAN, s.peering.Run, s.door.Joins.Relay.Run, s.sockets.Run)
 	return s.arguments.Inherit(ctx)
 }
 

@@ -17,17 +17,17 @@ import (
 // Reach is a server's way to every member, whichever server that is attached to.
 type Reach struct {
 	Presence *join.Presence
-	Mesh     *join.Mesh
+	Peering  *join.Peering
 }
 
 // Handle does this server's part for the others.
-func (r *Reach) Handle(mesh wire.Router) {
-	Online.Offer(mesh, func() MemberList { return MemberList{r.Presence.Attached()} })
-	Sighting.Handle(mesh, func(_ context.Context, request SightingRequest) (reply SightingReply, _ error) {
+func (r *Reach) Handle(peering wire.Router) {
+	Online.Offer(peering, func() MemberList { return MemberList{r.Presence.Attached()} })
+	Sighting.Handle(peering, func(_ context.Context, request SightingRequest) (reply SightingReply, _ error) {
 		reply.Source, reply.Seen = r.Presence.Sighting(request.ID, request.Except)
 		return reply, nil
 	})
-	mesh[Relay] = r.relay
+	peering[Relay] = r.relay
 }
 
 func (r *Reach) relay(ctx context.Context, stream wire.Conn, message wire.Message) error {
@@ -48,7 +48,7 @@ func (r *Reach) relay(ctx context.Context, stream wire.Conn, message wire.Messag
 
 // SeenElsewhere asks the other servers for their sighting of a member.
 func (r *Reach) SeenElsewhere(id, except string) (netip.Addr, bool) {
-	for _, reply := range Sighting.AskAll(context.Background(), r.Mesh.Callers(), SightingRequest{id, except}) {
+	for _, reply := range Sighting.AskAll(context.Background(), r.Peering.Callers(), SightingRequest{id, except}) {
 		if reply.Seen {
 			return reply.Source, true
 		}
@@ -59,7 +59,7 @@ func (r *Reach) SeenElsewhere(id, except string) (netip.Addr, bool) {
 // Online returns the IDs of the members that are attached to any server.
 func (r *Reach) Online(ctx context.Context) []string {
 	ids := r.Presence.Attached()
-	for _, reply := range Online.AskAll(ctx, r.Mesh.Callers(), wire.None{}) {
+	for _, reply := range Online.AskAll(ctx, r.Peering.Callers(), wire.None{}) {
 		ids = append(ids, reply.IDs...)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(ids)))
@@ -73,7 +73,7 @@ func (r *Reach) OpenTo(ctx context.Context, id string) (net.Conn, error) {
 	if session := r.Presence.Session(id); session != nil {
 		return session.Open()
 	}
-	for _, session := range r.Mesh.Current() {
+	for _, session := range r.Peering.Current() {
 		ctx, cancel := context.WithTimeout(ctx, PeerTimeout)
 		stream, err := session.Stream(ctx, Relay, relayRequest{id}, nil)
 		cancel()

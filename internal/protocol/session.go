@@ -20,7 +20,7 @@ const (
 	Describe Request[kube.Description, kube.Described] = "describe"
 	// Moved names the backend that the member has set up.
 	Moved Request[string, wire.None] = "moved"
-	// Online asks who is attached: to any server or, over the mesh, to the receiver.
+	// Online asks who is attached: to any server or, over the peering, to the receiver.
 	Online Request[wire.None, MemberList] = "online"
 )
 

@@ -14,8 +14,8 @@ const (
 	etcdTimeout = 4 * time.Second
 	// SickAfter is longer than an election too, during which every API server fails its check.
 	SickAfter = 5 * time.Second
-	// meshGrace is how long a server may take to reach the others before that is a finding.
-	meshGrace = 5 * time.Second
+	// peeringGrace is how long a server may take to reach the others before that is a finding.
+	peeringGrace = 5 * time.Second
 )
 
 // Client is a datastore.Client.

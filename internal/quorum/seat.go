@@ -42,8 +42,8 @@ type Seat struct {
 	// Others returns the other servers that this one is attached to, and Links signals when they change.
 	Others func() []wire.Caller
 	Links  latest.Signal
-	// Mesh holds the sessions that carry etcd's traffic, by server ID.
-	Mesh latest.View[map[string][]*link.Session]
+	// Peering holds the sessions that carry etcd's traffic, by server ID.
+	Peering latest.View[map[string][]*link.Session]
 
 	voting latest.Value[bool]
 	// fresh is set each time that etcd is about to start as a new learner.
@@ -113,7 +113,7 @@ func (s *Seat) prepare(ctx context.Context, program string) (err error) {
 // giveUpData sets damaged data aside, if there are other servers to refill it from.
 func (s *Seat) giveUpData(damage error) error {
 	damaged := state.Damaged(s.Node.Paths.Etcd(), damage)
-	others := roster.Count(s.View.Get().Servers(s.Node.Self.ID), func(id string) bool { return s.Mesh.Get()[id] != nil })
+	others := roster.Count(s.View.Get().Servers(s.Node.Self.ID), func(id string) bool { return s.Peering.Get()[id] != nil })
 	switch {
 	case s.Record.Get().Joining:
 	case others.Voters == 0:
@@ -134,10 +134,10 @@ func (s *Seat) giveUpData(damage error) error {
 func (s *Seat) take(ctx context.Context) ([]string, error) {
 	defer s.Env.Board.Set("seat", nil)
 	for began := time.Now(); ; {
-		changes := []<-chan struct{}{s.Links.Changed(), s.Mesh.Changed()}
-		request := protocol.SeatRequest{HasData: s.Etcd.HasData(), Reaches: slices.Collect(maps.Keys(s.Mesh.Get()))}
+		changes := []<-chan struct{}{s.Links.Changed(), s.Peering.Changed()}
+		request := protocol.SeatRequest{HasData: s.Etcd.HasData(), Reaches: slices.Collect(maps.Keys(s.Peering.Get()))}
 		reply, err := protocol.Seat.AskAny(ctx, s.Others(), request)
-		overdue, pause := time.Since(began) > meshGrace, time.Second
+		overdue, pause := time.Since(began) > peeringGrace, time.Second
 		switch {
 		case err == nil && len(reply.Members) > 0:
 			_, err := s.Node.Paths.SetAside(clock.Now(), s.Node.Paths.Etcd())

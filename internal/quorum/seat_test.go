@@ -28,30 +28,30 @@ func (c *fakeChild) Restart()                              {}
 
 // newcomer is the seat of a server that asks the usher of another, with which it has no session yet.
 func newcomer(t *testing.T, servers string, usher *Usher) (*Seat, *latest.Value[map[string][]*link.Session]) {
-	m, requests, mesh := plantest.First(t, servers), wire.Router{}, &latest.Value[map[string][]*link.Session]{}
+	m, requests, peering := plantest.First(t, servers), wire.Router{}, &latest.Value[map[string][]*link.Session]{}
 	env, _ := looptest.Env(t)
 	usher.Handle(requests, m.Node.Self.ID)
 	return &Seat{
 		Env: env, Node: m.Node, Record: m.Record, View: &m.Keeper.View, Etcd: datastore.Etcd{Paths: m.Node.Paths},
-		Others: looptest.Callers(requests), Links: &m.Keeper.Links, Mesh: mesh,
-	}, mesh
+		Others: looptest.Callers(requests), Links: &m.Keeper.Links, Peering: peering,
+	}, peering
 }
 
 func TestNewcomerIsALearnerFirstAndOnlyOnceItReachesEveryVoter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := startServer(t, "a b n:learner")
-		seat, mesh := newcomer(t, "n:learner a b", &Usher{Node: r.Node, Roster: r.Roster, Client: r.etcd, Reaches: r.Presence.Connected})
+		seat, peering := newcomer(t, "n:learner a b", &Usher{Node: r.Node, Roster: r.Roster, Client: r.etcd, Reaches: r.Presence.Connected})
 		testkit.OK(t, seat.Record.Change(func(saved *state.Membership) { saved.Joining = true }))
 		seated := make(chan []string, 1)
 		go func() { seated <- testkit.Must(seat.take(t.Context())) }()
 
-		mesh.Set(map[string][]*link.Session{"a": {}})
+		peering.Set(map[string][]*link.Session{"a": {}})
 		looptest.Pass(10*time.Second + time.Millisecond)
 		testkit.Equal(t, looptest.Codes(seat.Env), []finding.Code{finding.PeerUnreachable})
 		testkit.Equal(t, r.etcd.done(), nil)
 
 		// It is the session that wakes it, and no timer.
-		mesh.Set(map[string][]*link.Session{"a": {}, "b": {}})
+		peering.Set(map[string][]*link.Session{"a": {}, "b": {}})
 		synctest.Wait()
 		testkit.Equal(t, len(seated), 1)
 		testkit.Equal(t, <-seated, []string{"a", "b", "n"})

@@ -20,20 +20,20 @@ import (
 	"muster/internal/wire"
 )
 
-// Sockets carries etcd's traffic over the mesh, so that etcd never learns an address.
+// Sockets carries etcd's traffic over the peering, so that etcd never learns an address.
 type Sockets struct {
-	Env  *loop.Env
-	Node *plan.Node
-	View latest.View[join.View]
-	Mesh *join.Mesh
-	Etcd datastore.Etcd
-	Lead latest.View[roster.Lead]
+	Env     *loop.Env
+	Node    *plan.Node
+	View    latest.View[join.View]
+	Peering *join.Peering
+	Etcd    datastore.Etcd
+	Lead    latest.View[roster.Lead]
 }
 
 // Handle leads other servers to this one's etcd.
-func (s *Sockets) Handle(mesh wire.Router) {
-	mesh[protocol.EtcdClient] = s.lend
-	mesh[protocol.Etcd] = func(ctx context.Context, stream wire.Conn, _ wire.Message) error {
+func (s *Sockets) Handle(peering wire.Router) {
+	peering[protocol.EtcdClient] = s.lend
+	peering[protocol.Etcd] = func(ctx context.Context, stream wire.Conn, _ wire.Message) error {
 		etcd, err := (&net.Dialer{}).DialContext(ctx, "unix", s.Etcd.PeerSocket(s.Node.Self.ID))
 		if err == nil {
 			link.Splice(ctx, stream, etcd)
@@ -84,7 +84,7 @@ func (s *Sockets) wanted() map[string]func(context.Context, net.Conn) {
 }
 
 func (s *Sockets) borrow(ctx context.Context, client net.Conn) {
-	voters := slices.DeleteFunc(s.View.Get().Servers(s.Node.Self.ID), func(peer roster.Peer) bool { return !peer.Voter || !s.Mesh.Reaches(peer.ID) })
+	voters := slices.DeleteFunc(s.View.Get().Servers(s.Node.Self.ID), func(peer roster.Peer) bool { return !peer.Voter || !s.Peering.Reaches(peer.ID) })
 	// A client that is turned away dials again, and may draw another.
 	if len(voters) > 0 {
 		s.carry(ctx, client, voters[rand.N(len(voters))].ID, protocol.EtcdClient)
@@ -96,13 +96,13 @@ func (s *Sockets) Examine(ctx context.Context, id string) datastore.Condition {
 	return datastore.Examine(ctx, s.dial(id, s.Etcd.PeerSocket(id), protocol.Etcd), s.dial(id, s.Etcd.ClientSocket(), protocol.EtcdClient))
 }
 
-// dial leads to a socket of a server's etcd: this server's by its path, and another's by a request over the mesh.
+// dial leads to a socket of a server's etcd: this server's by its path, and another's by a request over the peering.
 func (s *Sockets) dial(id, ownSocket, messageType string) datastore.Dial {
 	return func(ctx context.Context) (net.Conn, error) {
 		if id == s.Node.Self.ID {
 			return (&net.Dialer{}).DialContext(ctx, "unix", ownSocket)
 		}
-		session := s.Mesh.Current()[id]
+		session := s.Peering.Current()[id]
 		if session == nil {
 			return nil, protocol.ErrNoLink
 		}
@@ -135,8 +135,8 @@ func (s *Sockets) lend(ctx context.Context, stream wire.Conn, _ wire.Message) er
 func (s *Sockets) carry(ctx context.Context, etcd net.Conn, to, messageType string) {
 	waiting, cancel := context.WithTimeout(ctx, protocol.PeerTimeout)
 	defer cancel()
-	_, _ = s.Mesh.Sessions.Await(waiting, func(open map[string][]*link.Session) bool { return open[to] != nil })
-	session := s.Mesh.Current()[to]
+	_, _ = s.Peering.Sessions.Await(waiting, func(open map[string][]*link.Session) bool { return open[to] != nil })
+	session := s.Peering.Current()[to]
 	if session == nil {
 		return
 	}

@@ -32,7 +32,7 @@ func TestEtcdHasASocketForEachOtherServer(t *testing.T) {
 		}
 	}
 	stop := testkit.Go(t, func(ctx context.Context) {
-		(&Sockets{Env: env, Node: m.Node, View: &m.Keeper.View, Mesh: &join.Mesh{}, Etcd: etcd}).Run(ctx)
+		(&Sockets{Env: env, Node: m.Node, View: &m.Keeper.View, Peering: &join.Peering{}, Etcd: etcd}).Run(ctx)
 	})
 	await("b", true)
 	await("c", true)

@@ -153,7 +153,7 @@ func (v *Votes) Standing() join.Standing {
 // check says how the cluster stands. Servers that start together get a moment to find one another.
 func (v *Votes) check(context.Context) error {
 	votes := v.Count()
-	if v.Record.Get().Joining || v.isDemoted() || (len(votes.Missing) > 0 && (time.Since(v.Node.Started) < meshGrace || v.ownIsStarting())) {
+	if v.Record.Get().Joining || v.isDemoted() || (len(votes.Missing) > 0 && (time.Since(v.Node.Started) < peeringGrace || v.ownIsStarting())) {
 		return nil
 	}
 	if votes.Lost() && votes.Voters == 1 && !v.Node.Self.NoEtcd {

@@ -10,7 +10,7 @@ import (
 	"muster/internal/wire"
 )
 
-// What servers ask of one another over the mesh, besides Online.
+// What servers ask of one another over the peering, besides Online.
 const (
 	Sighting Request[SightingRequest, SightingReply] = "sighting"
 	// Stragglers asks which nodes that joined after the restored backup are asking the receiver.

@@ -15,11 +15,11 @@ import (
 	"muster/internal/wire"
 )
 
-// Mesh holds a session between this server and each other one, for etcd's
+// Peering holds a session between this server and each other one, for etcd's
 // traffic. It needs no quorum, since it is how a quorum comes about: servers
 // know one another's keys from their views, which they keep on disk. Either end
 // may open the session, so one of the two may be behind NAT.
-type Mesh struct {
+type Peering struct {
 	// Keeper supplies the view, and the endpoints to try.
 	Keeper *Keeper
 	// Requests is what the other servers may ask of this one.
@@ -29,7 +29,7 @@ type Mesh struct {
 }
 
 // Current returns one session for each server that has any. Of two, the newer is the likelier to be alive.
-func (m *Mesh) Current() map[string]*link.Session {
+func (m *Peering) Current() map[string]*link.Session {
 	current := map[string]*link.Session{}
 	for id, sessions := range m.Sessions.Get() {
 		current[id] = sessions[len(sessions)-1]
@@ -38,7 +38,7 @@ func (m *Mesh) Current() map[string]*link.Session {
 }
 
 // Callers is Current, for a request that is put to all.
-func (m *Mesh) Callers() (callers []wire.Caller) {
+func (m *Peering) Callers() (callers []wire.Caller) {
 	for _, session := range m.Current() {
 		callers = append(callers, session)
 	}
@@ -46,12 +46,12 @@ func (m *Mesh) Callers() (callers []wire.Caller) {
 }
 
 // Reaches reports whether there is a session with the server, or it is this one.
-func (m *Mesh) Reaches(serverID string) bool {
+func (m *Peering) Reaches(serverID string) bool {
 	return m.Sessions.Get()[serverID] != nil || serverID == m.Keeper.self()
 }
 
 // Run dials the servers that have no session, until ctx ends.
-func (m *Mesh) Run(ctx context.Context) {
+func (m *Peering) Run(ctx context.Context) {
 	k := m.Keeper
 	(&roamer{
 		endpoints: k.otherEndpoints, greet: k.greet, use: m.dial, report: func(address.Endpoint, error) {},
@@ -67,12 +67,12 @@ func (m *Mesh) Run(ctx context.Context) {
 	}).run(ctx)
 }
 
-func (m *Mesh) isServer(view View, id string) bool {
+func (m *Peering) isServer(view View, id string) bool {
 	peer, _ := view.Peer(id)
 	return peer.Role == roster.Server
 }
 
-func (m *Mesh) dial(ctx context.Context, talk *conversation) error {
+func (m *Peering) dial(ctx context.Context, talk *conversation) error {
 	if err := talk.ask(ctx, typePeer, peerRequest{m.Keeper.View.Get().Cluster.Generation.ID}, nil); err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (m *Mesh) dial(ctx context.Context, talk *conversation) error {
 }
 
 // accept is the other end of dial. Its refusals are not attempts to join, and are kept out of that record.
-func (m *Mesh) accept(ctx context.Context, c *caller, message wire.Message) error {
+func (m *Peering) accept(ctx context.Context, c *caller, message wire.Message) error {
 	var request peerRequest
 	if err := message.Decode(&request); err != nil {
 		return err
@@ -111,7 +111,7 @@ func (m *Mesh) accept(ctx context.Context, c *caller, message wire.Message) erro
 }
 
 // hold serves a session until it ends, or its server leaves the view.
-func (m *Mesh) hold(ctx context.Context, id string, session *link.Session) {
+func (m *Peering) hold(ctx context.Context, id string, session *link.Session) {
 	change := func(edit func([]*link.Session) []*link.Session) {
 		m.Sessions.Update(func(old map[string][]*link.Session) map[string][]*link.Session {
 			sessions := map[string][]*link.Session{}
