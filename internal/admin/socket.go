@@ -20,6 +20,7 @@ import (
 	"muster/internal/latest"
 	"muster/internal/loop"
 	"muster/internal/plan"
+	"muster/internal/podnet"
 	"muster/internal/protocol"
 	"muster/internal/quorum"
 	"muster/internal/roster"
@@ -52,6 +53,7 @@ type Local struct {
 	Children *supervise.Group
 	Ready    latest.View[bool]
 	Renewal  *keys.Renewal
+	Ways     podnet.Ways
 	// ShutDown is that of the worker.
 	ShutDown func() bool
 	Probe    func(context.Context, protocol.MemberList) (doctor.Row, error)
@@ -106,13 +108,13 @@ func (s *Server) operations() wire.Router {
 }
 
 // Handle gives the other servers what their own operations need of this one.
-func (s *Server) Handle(mesh wire.Router) {
-	protocol.Stragglers.Offer(mesh, func() protocol.StragglerList { return protocol.StragglerList{Stragglers: s.Members.Stragglers.List()} })
-	protocol.FailedJoins.Handle(mesh, s.History.failedJoins)
-	protocol.GivenSettings.Offer(mesh, s.Settings.given)
-	protocol.Backups.Handle(mesh, s.Backups.newest)
-	protocol.VerifyBackup.Handle(mesh, s.Backups.verifyOwn)
-	protocol.RecoveryKeys.Offer(mesh, s.Backups.Backups.KeyFile)
+func (s *Server) Handle(peering wire.Router) {
+	protocol.Stragglers.Offer(peering, func() protocol.StragglerList { return protocol.StragglerList{Stragglers: s.Members.Stragglers.List()} })
+	protocol.FailedJoins.Handle(peering, s.History.failedJoins)
+	protocol.GivenSettings.Offer(peering, s.Settings.given)
+	protocol.Backups.Handle(peering, s.Backups.newest)
+	protocol.VerifyBackup.Handle(peering, s.Backups.verifyOwn)
+	protocol.RecoveryKeys.Offer(peering, s.Backups.Backups.KeyFile)
 }
 
 // Listen opens the socket. serve returns when ctx ends.
@@ -148,7 +150,8 @@ func (s *Socket) operations() wire.Router {
 	api.CheckRestart.Handle(router, func(ctx context.Context, _ wire.None) (wire.None, error) {
 		return wire.None{}, identity.CheckStart(ctx, s.Reload, s.Role)
 	})
-	api.ListMembers.Handle(router, s.listMembers)
+	api.ListMembers.Handle(router, s.listMembersAndWays)
+	api.Ping.Handle(router, s.ping)
 	api.ProbePeers.Handle(router, s.probePeers)
 	api.ListCertificates.Handle(router, s.listCertificates)
 	api.RenewCertificates.Handle(router, s.renewCertificates)
