@@ -113,3 +113,6 @@ require (
 )
 
 replace muster/contract => ./contract
+
+// The original does not compile for 32-bit ARM.
+replace github.com/bytemare/ksf => ./internal/pake/ksf

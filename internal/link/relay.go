@@ -15,7 +15,7 @@ import (
 const (
 	// A member may have mostForOne bytes waiting for another, and mostFromOne for all. Past either its frames are dropped.
 	mostForOne, mostFromOne = 2 << 20, 8 << 20
-	// framesPerSecond is what is read from one member. A frame that is dropped counts as many.
+	// framesPerSecond is what is read from one member. One that is dropped for lack of room counts as many.
 	framesPerSecond, dropCost = 50_000, 50
 	// frameOverhead is what a waiting frame costs besides its bytes.
 	frameOverhead = 64
@@ -71,9 +71,8 @@ func (r *Relay) Serve(ctx context.Context, id contract.MemberID, conn net.Conn, 
 		if err != nil {
 			return
 		}
-		cost := 1
-		if !r.pass(member, frame) {
-			cost = dropCost
+		taken, cost := r.pass(member, frame)
+		if !taken {
 			frame.Release()
 		}
 		if limit.WaitN(ctx, cost) != nil {
@@ -126,19 +125,22 @@ func (r *Relay) leave(member *relayed) {
 }
 
 // pass reports whether it has taken the frame over.
-func (r *Relay) pass(sender *relayed, frame contract.Frame) bool {
+func (r *Relay) pass(sender *relayed, frame contract.Frame) (taken bool, cost int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	receiver := r.members[frame.Member()]
-	if receiver == nil || receiver == sender || frame.IsPulse() || sender.queued > mostFromOne {
-		return false
+	if receiver == nil || receiver == sender || frame.IsPulse() {
+		return false, 1
+	}
+	if sender.queued > mostFromOne {
+		return false, dropCost
 	}
 	waiting := receiver.from[sender]
 	if waiting == nil {
 		waiting = &backlog{sender: sender}
 		receiver.from[sender], receiver.turns = waiting, append(receiver.turns, waiting)
 	} else if waiting.bytes > mostForOne {
-		return false
+		return false, dropCost
 	}
 	frame.SetMember(sender.id)
 	waiting.frames, waiting.bytes, sender.queued = append(waiting.frames, frame), waiting.bytes+weight(frame), sender.queued+weight(frame)
@@ -146,7 +148,7 @@ func (r *Relay) pass(sender *relayed, frame contract.Frame) bool {
 	case receiver.more <- struct{}{}:
 	default:
 	}
-	return true
+	return true, 1
 }
 
 func weight(frame contract.Frame) int { return cap(frame) + frameOverhead }

@@ -59,7 +59,14 @@ func (p *Plan) DoorAddress() netip.AddrPort {
 // backend is the default, or what was given, on a node that has yet to join.
 func (p *Plan) backend() podnet.Backend {
 	if p.Joined() {
-		return podnet.Backend(p.Identity.Membership.Cluster.Settings.Backend())
+		membership := p.Identity.Membership
+		// One that cannot follow a move must still start, if only to hear that the cluster has gone back.
+		for _, peer := range p.Paths.KnownPeers(membership) {
+			if peer.ID == membership.Self.ID && peer.FormerBackend != "" {
+				return podnet.Backend(peer.FormerBackend)
+			}
+		}
+		return podnet.Backend(membership.Cluster.Settings.Backend())
 	}
 	return podnet.Backend(cmp.Or(p.Config.FlannelBackend, roster.Mesh))
 }

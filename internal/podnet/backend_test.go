@@ -145,7 +145,10 @@ func TestDuringAMoveEachPeerIsSentToByTheBackendThatItHas(t *testing.T) {
 	testkit.Equal(t, len(n.meshPlan(peers, contract.MeshDevice{}, 0).Peers), 2)
 	wantParts(t, n.rules(peers, links), []string{`oifname != { "lo", "muster0", "flannel.77", "muster-mesh" } drop`, "udp dport 8472 ip saddr != @members_ip drop"}, nil)
 
-	n.formers = nil
+	n.Self.Former = VXLAN
+	testkit.Equal(t, len(n.overlayPlan(peers, links).Tunnels[0].Peers), 2)
+
+	n.formers, n.Self.Former = nil, ""
 	testkit.HasJSON(t, testkit.JSON(n.overlayPlan(peers[:1], links)), `{"tunnels": [], "retired": [{"name": "flannel.77"}, {"name": "flannel-v6.77"}, {"backend": "host-gw"}, {}]}`)
 }
 

@@ -74,9 +74,14 @@ func plain(addresses []netip.Addr) []netip.Addr {
 // ensureMesh sets the device up. It and its routes outlast the process that serves it.
 func (n Network) ensureMesh(backend Backend, mtu int) (contract.MeshDevice, error) {
 	device := contract.MeshDevice{Name: MeshDevice, Port: backend.Port(n.ClusterCIDRs[0].Addr()), Key: WireGuardPublicKey(n.NodeKey), KeyFile: n.wireGuardKeyFile()}
+	if backend == WireGuard {
+		if err := removeNamed(flannelWireGuard...); err != nil {
+			return device, err
+		}
+	}
 	link, err := netlink.LinkByName(MeshDevice)
 	if err != nil {
-		if link, err = addMeshDevice(backend); err != nil {
+		if link, err = addMeshDevice(); err != nil {
 			return device, err
 		}
 	}
@@ -103,12 +108,7 @@ func (n Network) ensureMesh(backend Backend, mtu int) (contract.MeshDevice, erro
 	return device, nil
 }
 
-func addMeshDevice(backend Backend) (netlink.Link, error) {
-	if backend == WireGuard {
-		if err := removeNamed(flannelWireGuard...); err != nil {
-			return nil, err
-		}
-	}
+func addMeshDevice() (netlink.Link, error) {
 	attributes := netlink.NewLinkAttrs()
 	attributes.Name = MeshDevice
 	// Asking makes the kernel load the module, if it has one.
@@ -133,13 +133,13 @@ func (n Network) MeshIntact() bool {
 	})
 }
 
-// removeMesh is for a cluster that has moved to another backend.
-func (n Network) removeMesh() error {
-	if !state.Exists(meshPlanFile(n.Paths)) {
+// RemoveMesh is for a node that has moved to another backend, or goes back to a build that may need the mesh's port.
+func RemoveMesh(paths state.Paths) error {
+	if !state.Exists(meshPlanFile(paths)) {
 		return nil
 	}
-	EndMesh(n.Paths)
-	return errors.Join(removeNamed(MeshDevice), os.Remove(meshPlanFile(n.Paths)))
+	EndMesh(paths)
+	return errors.Join(removeNamed(MeshDevice), os.Remove(meshPlanFile(paths)))
 }
 
 func removeNamed(names ...string) (err error) {

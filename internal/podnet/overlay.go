@@ -2,10 +2,14 @@ package podnet
 
 import (
 	"cmp"
+	"net"
 	"net/netip"
 	"slices"
 
+	"github.com/vishvananda/netlink"
+
 	"muster/contract"
+	"muster/internal/finding"
 )
 
 const (
@@ -66,7 +70,7 @@ func (n Network) endpoints(peers []Peer, f family, d contract.Device) []contract
 
 // backendTo is one that both ends have. A peer keeps this node's former one for as long as this node does.
 func (n Network) backendTo(peer Peer) Backend {
-	if theirs := cmp.Or(peer.Former, n.Backend); n.uses(theirs) {
+	if theirs := cmp.Or(peer.Former, n.Self.Former, n.Backend); n.uses(theirs) {
 		return theirs
 	}
 	return n.Backend
@@ -95,4 +99,15 @@ func podMTU(tunnels []contract.Tunnel, meshMTU int) int {
 		}
 	}
 	return max(mtu, floor)
+}
+
+// CheckVXLAN fails until flannel has set a device up for each family.
+func (n Network) CheckVXLAN() error {
+	for _, podCIDR := range n.Self.PodCIDRs {
+		if link, err := netlink.LinkByName(familyOf(podCIDR.Addr()).vxlanDevice); err != nil || link.Attrs().Flags&net.FlagUp == 0 {
+			return finding.New(finding.HostUnsupported, "this node cannot follow the cluster to VXLAN, and keeps the backend that it had").
+				WithFix("install this kernel's module vxlan, and free UDP port %d; or move the cluster back", OverlayPort)
+		}
+	}
+	return nil
 }

@@ -146,7 +146,7 @@ func (n Network) Apply(peers []Peer) (applied Applied, err error) {
 	if applied.Mesh {
 		err = state.WriteJSON(meshPlanFile(n.Paths), mesh)
 	} else {
-		err = n.removeMesh()
+		err = RemoveMesh(n.Paths)
 	}
 	return applied, errors.Join(hostErr, err, state.WriteJSON(n.planFile(), plan),
 		state.WriteJSON(filepath.Join(ConfigDir(n.Paths), "10-muster.conflist"), n.conflist(mtu)))

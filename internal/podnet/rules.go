@@ -41,12 +41,12 @@ func (n Network) rules(peers []Peer, links underlay) string {
 			continue
 		}
 		r.masquerade.add("%s saddr %s %[1]s daddr != %[3]s %[1]s daddr != %[4]s masquerade fully-random", f.nft, podCIDR, cluster, f.multicast)
-		n.answerAlias(&r, f, podCIDR)
 		if n.uses(HostGW) {
 			n.sendAsMember(&r, f, podCIDR, cluster)
 		}
 		if n.mesh() != "" {
 			n.guardMesh(&r, f, cluster)
+			n.answerAlias(&r, f, podCIDR)
 		}
 	}
 	return r.script()

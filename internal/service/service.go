@@ -17,6 +17,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/logbook"
 	"muster/internal/offline"
+	"muster/internal/podnet"
 	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/version"
@@ -189,6 +190,10 @@ func (in Installation) rollBack(ctx context.Context, p plan, cause error, progre
 		failure = failure.With("cause", "%s", strings.Join(strings.Fields(f.Text()), " "))
 	}
 	err := revert()
+	if err == nil && offline.Stop(ctx, p.config, false) == nil {
+		// It outlives the supervisor, and may hold a port that the old binary needs.
+		err = podnet.RemoveMesh(state.NewPaths(p.config.DataDir))
+	}
 	if err == nil {
 		in.Patience = max(in.Patience, DefaultPatience)
 		_, err = in.bringUp(ctx, p, true, progress)

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"time"
 
 	"muster/internal/finding"
@@ -26,6 +27,7 @@ const (
 type podNetwork interface {
 	Apply(peers []podnet.Peer, settings roster.Settings, former podnet.Backend) (podnet.Applied, error)
 	CheckRoutes() error
+	CheckVXLAN() error
 	PublishNodeNames([]roster.Peer) error
 	CustomDNSProblems() *finding.Finding
 	RefusedRules() error
@@ -59,7 +61,7 @@ func (w *Worker) startNetwork(ctx context.Context, network podNetwork, rulesLost
 		}
 		return err
 	}, w.View, rulesLost, &w.meshDamaged)
-	w.keep(ctx, "backend", networkInterval, w.reportMove, w.View, &w.overlay, &w.meshRuns)
+	w.keep(ctx, "backend", networkInterval, func(ctx context.Context) error { return w.reportMove(ctx, network) }, w.View, &w.overlay, &w.meshRuns)
 	if w.Node.Backend() == podnet.OtherCNI {
 		w.keep(ctx, "CNI", dnsReportInterval, func(context.Context) error { return podnet.AwaitedCNI() })
 	} else {
@@ -122,7 +124,10 @@ func (w *Worker) network(programs payload.Programs) podnet.Network {
 }
 
 func overlayPeers(members []roster.Peer, self string, settings roster.Settings) (peers []podnet.Peer) {
+	// A server of a build with no mesh tells nobody who has one. Both ends of a pair must judge alike, whichever server they have heard.
+	plain := slices.ContainsFunc(members, func(peer roster.Peer) bool { return peer.Role == roster.Server && !peer.Mesh })
 	for _, peer := range members {
+		peer.Mesh = peer.Mesh && !plain
 		// A stock kubelet has no end of an overlay, but plain routes lead to it.
 		if !peer.NoPods && peer.ID != self && (!peer.Kubeadm || peer.Located() && settings.Backend() == roster.HostGW) {
 			peers = append(peers, podnet.PeerOf(peer, settings))

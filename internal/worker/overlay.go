@@ -70,12 +70,17 @@ func (w *Worker) keepMesh(ctx context.Context, network podnet.Network) {
 }
 
 // reportMove tells a server once this node receives by the cluster's new backend. Its peers then send by that.
-func (w *Worker) reportMove(ctx context.Context) error {
+func (w *Worker) reportMove(ctx context.Context, network podNetwork) error {
 	view, applied := w.View.Get(), w.overlay.Get()
 	self, _ := view.Peer(w.Node.Self.ID)
 	backend := podnet.Backend(view.Cluster.Settings.Backend())
 	if self.FormerBackend == "" || applied == nil || applied.Backend != backend || backend.IsMesh() && applied.MeshPeers > 0 && !w.meshRuns.Get() {
 		return nil
+	}
+	if backend == podnet.VXLAN {
+		if err := network.CheckVXLAN(); err != nil {
+			return loop.Symptom(finding.From(err))
+		}
 	}
 	_, err := protocol.Moved.AskAny(ctx, w.Servers(), string(backend))
 	return err

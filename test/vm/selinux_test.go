@@ -19,7 +19,8 @@ import (
 
 // hostPolicy has one type, which may do anything. What it does not name, such as sockets, is allowed to all.
 const hostPolicy = `(handleunknown allow) (mls true)
-(class process (transition dyntransition)) (class file (read write entrypoint)) (classorder (process file))
+(class process (transition dyntransition)) (class file (read write entrypoint))
+(class dir (ioctl)) (class lnk_file (ioctl)) (class chr_file (ioctl)) (classorder (process file dir lnk_file chr_file))
 (sid kernel) (sid security) (sid unlabeled) (sid fs) (sid file) (sidorder (kernel security unlabeled fs file))
 (sensitivity s0) (sensitivityorder (s0)) (sensitivitycategory s0 (all))
 (user system_u) (role system_r) (role object_r) (userrole system_u system_r) (userrole system_u object_r)
@@ -29,6 +30,7 @@ const hostPolicy = `(handleunknown allow) (mls true)
 (sidcontext kernel host) (sidcontext security thing) (sidcontext unlabeled thing) (sidcontext fs thing) (sidcontext file thing)
 (fsuse xattr ext4 thing) (fsuse xattr overlay thing) (fsuse trans tmpfs thing) (fsuse trans mqueue thing) (fsuse trans devpts thing) (fsuse task pipefs thing)
 (allow host_t everything (file (all)))
+(allow everything everything (dir (all))) (allow everything everything (lnk_file (all))) (allow everything everything (chr_file (all)))
 (mlsconstrain (file (read write)) (dom h1 h2))
 `
 

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/component-base/cli"
 	"k8s.io/component-base/metrics/legacyregistry"
+	"k8s.io/klog/v2"
 	proxy "k8s.io/kubernetes/cmd/kube-proxy/app"
 
 	"muster/contract"
@@ -71,6 +72,9 @@ func startParts(path string, proxyKubeconfig flag.Value) error {
 	if !wanted.KubeProxy {
 		select {} // until a signal ends the process
 	}
+	go func() {
+		klog.Exitf("starting afresh, to reach the host-network pods of %s by the mesh", aliases.AwaitStale())
+	}()
 	rewriting := filepath.Join(filepath.Dir(path), "kube-proxy-with-aliases.kubeconfig")
 	return errors.Join(aliases.Rewrite(proxyKubeconfig.String(), rewriting), proxyKubeconfig.Set(rewriting))
 }

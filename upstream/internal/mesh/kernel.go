@@ -78,6 +78,11 @@ func (k *kernel) configure(gone, added []*peer, greet bool) error {
 		delete(k.transmitted, p)
 		changes = append(changes, wgtypes.PeerConfig{PublicKey: wgtypes.Key(p.key), Remove: true})
 	}
+	// In a long list, the library gives a peer's endpoint only with its first mention.
+	if err := k.change(changes); err != nil {
+		return err
+	}
+	changes = nil
 	for _, p := range added {
 		if k.lastStandIn = k.lastStandIn.Next(); !standInRange.Contains(k.lastStandIn.Next()) {
 			k.lastStandIn = standInRange.Addr().Next()

@@ -25,6 +25,8 @@ type userspace struct {
 	device  *device.Device
 	relayed chan contract.Frame
 	closed  chan struct{}
+
+	incoming, outgoing *gate
 }
 
 func startUserspace(m *mesh, plan contract.MeshPlan) (engine, error) {
@@ -35,8 +37,8 @@ func startUserspace(m *mesh, plan contract.MeshPlan) (engine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", plan.Device.Name, err)
 	}
-	u := &userspace{Bind: conn.NewStdNetBind(), mesh: m, relayed: make(chan contract.Frame)}
-	u.device = device.NewDevice(tunnel, u, &device.Logger{Verbosef: device.DiscardLogf, Errorf: log.Printf})
+	u := &userspace{Bind: conn.NewStdNetBind(), mesh: m, relayed: make(chan contract.Frame), incoming: newGate(), outgoing: newGate()}
+	u.device = device.NewDevice(gatedTunnel{tunnel, u.outgoing.reader(), u.incoming}, u, &device.Logger{Verbosef: device.DiscardLogf, Errorf: log.Printf})
 	// The finder chooses the route, and not the last packet to arrive.
 	u.device.DisableSomeRoamingForBrokenMobileSemantics()
 	go func() {
@@ -90,7 +92,9 @@ func (u *userspace) Open(port uint16) ([]conn.ReceiveFunc, uint16, error) {
 	u.closed = make(chan struct{})
 	receivers := []conn.ReceiveFunc{u.receiveRelayed(u.closed)}
 	for _, socket := range sockets {
+		await := u.incoming.reader()
 		receivers = append(receivers, func(packets [][]byte, sizes []int, sources []conn.Endpoint) (int, error) {
+			await(packets)
 			n, err := socket(packets, sizes, sources)
 			if err != nil && !errors.Is(err, net.ErrClosed) {
 				// WireGuard would stop listening for good after a few, which a stranger's oversized bundles could cause.
@@ -109,7 +113,9 @@ func (u *userspace) Open(port uint16) ([]conn.ReceiveFunc, uint16, error) {
 }
 
 func (u *userspace) receiveRelayed(closed chan struct{}) conn.ReceiveFunc {
+	await := u.incoming.reader()
 	return func(packets [][]byte, sizes []int, sources []conn.Endpoint) (n int, _ error) {
+		await(packets)
 		select {
 		case <-closed:
 			return 0, net.ErrClosed
@@ -138,6 +144,7 @@ func (u *userspace) Close() error {
 
 // Send gets an endpoint that is not a peer only for a reply under load, which goes back to where a handshake came from.
 func (u *userspace) Send(packets [][]byte, to conn.Endpoint) error {
+	defer u.outgoing.leave(len(packets))
 	if id, isMember := to.(memberEndpoint); !isMember {
 		_ = u.Bind.Send(packets, to)
 	} else if p := u.mesh.peer(contract.MemberID(id)); p != nil {

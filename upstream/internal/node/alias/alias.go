@@ -4,6 +4,7 @@ package alias
 
 import (
 	"encoding/json"
+	"maps"
 	"net/netip"
 	"os"
 	"slices"
@@ -22,14 +23,15 @@ const planPatience = 2 * time.Second
 type Aliases struct {
 	file string
 
-	mu      sync.Mutex
-	read    os.FileInfo
-	plan    contract.MeshPlan
-	awaited map[string]bool
+	mu   sync.Mutex
+	read os.FileInfo
+	plan contract.MeshPlan
+	// passed names the nodes for which an endpoint has gone through with no alias.
+	passed map[string]bool
 }
 
 // Follow takes a file that is missing for a node that runs no mesh.
-func Follow(planFile string) *Aliases { return &Aliases{file: planFile, awaited: map[string]bool{}} }
+func Follow(planFile string) *Aliases { return &Aliases{file: planFile, passed: map[string]bool{}} }
 
 func (a *Aliases) current() contract.MeshPlan {
 	a.mu.Lock()
@@ -48,19 +50,44 @@ func (a *Aliases) current() contract.MeshPlan {
 // Nodes are the others that the mesh leads to.
 func (a *Aliases) Nodes() []contract.MeshPeer { return a.current().Peers }
 
+func (a *Aliases) aliased(name string) (contract.MeshPeer, bool) {
+	peers := a.Nodes()
+	if i := slices.IndexFunc(peers, func(peer contract.MeshPeer) bool { return peer.Name == name && !peer.Plain.IsValid() }); i >= 0 {
+		return peers[i], true
+	}
+	return contract.MeshPeer{}, false
+}
+
 // node waits only once for a name, which may be that of a node that runs no Muster.
 func (a *Aliases) node(name string) contract.MeshPeer {
 	for end := time.Now().Add(planPatience); ; time.Sleep(planPatience / 20) {
-		peers := a.Nodes()
-		if i := slices.IndexFunc(peers, func(peer contract.MeshPeer) bool { return peer.Name == name }); i >= 0 {
-			return peers[i]
+		if peer, found := a.aliased(name); found {
+			return peer
 		}
 		a.mu.Lock()
-		a.awaited[name] = a.awaited[name] || time.Now().After(end)
-		given := a.awaited[name]
+		passed := a.passed[name] || time.Now().After(end) || slices.ContainsFunc(a.plan.Peers, func(peer contract.MeshPeer) bool { return peer.Name == name })
+		if passed {
+			a.passed[name] = true
+		}
 		a.mu.Unlock()
-		if given {
+		if passed {
 			return contract.MeshPeer{}
+		}
+	}
+}
+
+// AwaitStale returns the name of a node that has got an alias since one of its endpoints went through. Only a new start has kube-proxy read that again.
+func (a *Aliases) AwaitStale() string {
+	const interval = 10 * time.Second
+	for {
+		time.Sleep(interval)
+		a.mu.Lock()
+		names := slices.Collect(maps.Keys(a.passed))
+		a.mu.Unlock()
+		for _, name := range names {
+			if _, found := a.aliased(name); found {
+				return name
+			}
 		}
 	}
 }
