@@ -3,7 +3,9 @@ package admin
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"reflect"
+	"slices"
 
 	"muster/internal/api"
 	"muster/internal/backup"
@@ -18,10 +20,11 @@ import (
 
 // Settings changes the cluster's.
 type Settings struct {
-	Node    *plan.Node
-	Roster  *roster.Store
-	Peering *join.Peering
-	Backups *backup.Server
+	Node     *plan.Node
+	Roster   *roster.Store
+	Peering  *join.Peering
+	Backups  *backup.Server
+	Presence *join.Presence
 }
 
 func (s *Settings) given() protocol.ServerSettings {
@@ -41,7 +44,8 @@ func (s *Settings) set(ctx context.Context, request api.SettingRequest) (after r
 	}
 	err = s.Roster.Change(ctx, func(members *roster.State) (err error) {
 		if backend := plan.ClusterSettingsIn(cfg).FlannelBackend; backend != "" {
-			err = cmp.Or(checkBackendUnpinned(backend, servers), members.MoveBackend(backend))
+			crossesNAT := checkNoNAT(members, backend, s.Presence)
+			err = cmp.Or(checkBackendUnpinned(backend, servers), members.MoveBackend(backend), crossesNAT)
 			after = members.Cluster.Settings
 			return err
 		}
@@ -78,6 +82,31 @@ func checkBackendUnpinned(backend string, servers []protocol.ServerSettings) err
 		if given := server.Settings.FlannelBackend; given != "" && !roster.SameBackend(given, backend) {
 			return finding.New(finding.SettingConflict, "%s is given %s as its flannel-backend, and would not start again in a cluster that has another", server.Server, given).
 				WithFix("remove it there, where %s says that it is set, and restart that server", finding.Command("muster", "config", "show"))
+		}
+	}
+	return nil
+}
+
+// sightings is what join.Presence knows of where members are.
+type sightings interface {
+	Source(id string) netip.Addr
+	Vitals(id string) *join.Vitals
+}
+
+// checkNoNAT refuses to leave the mesh while that is what joins two nodes. A proxy hides an address too, so a path must bear it out.
+func checkNoNAT(members *roster.State, backend string, seen sightings) error {
+	if roster.IsMesh(backend) || !roster.IsMesh(members.Cluster.Settings.Backend()) {
+		return nil
+	}
+	isAt := func(member *roster.Member, addr netip.Addr) bool {
+		return !addr.IsGlobalUnicast() || slices.Contains(member.Addresses, addr) || backend == roster.VXLAN && members.Cluster.Settings.OverlayIsExternal() && slices.Contains(member.External, addr)
+	}
+	for _, member := range members.In(roster.Active) {
+		for _, way := range cmp.Or(seen.Vitals(member.ID), &join.Vitals{}).Ways {
+			if other := members.Named(way.To, roster.Active); other != nil && !isAt(other, cmp.Or(way.Address.Addr(), seen.Source(other.ID))) {
+				return finding.New(finding.SettingConflict, "%s reaches %s through NAT, which %s cannot cross", member.Name, other.Name, backend).
+					WithFix("keep the mesh; or first put all nodes on one routed network")
+			}
 		}
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"muster/internal/api"
 	"muster/internal/cli/console"
@@ -23,13 +24,19 @@ import (
 
 func pingCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "ping NODE", Args: cobra.ExactArgs(1), Short: "Show the path by which this node's pods reach another's, each second",
+		Use: "ping NODE", Args: oneNode, Short: "Show the path by which this node's pods reach another's, each second",
 		Long:    "Send an echo over the pods' network each second, and show whether it goes direct or by a relay. It first\nlooks anew for a direct path. It exits 1 if no echo was answered.",
 		Example: "  muster ping pi-4\n  muster ping pi-4 --count 5 -o json",
 	}
-	count := cmd.Flags().Uint("count", 0, "stop after this many, and not at Ctrl-C")
+	count := cmd.Flags().UintP("count", "c", 0, "stop after this many, and not at Ctrl-C")
 	console.AddOutputFlag(cmd)
-	config.AddFlags(cmd.Flags(), config.Local)
+	// Whoever types -c here means the count, and not the config file.
+	local := pflag.NewFlagSet("", pflag.ContinueOnError)
+	config.AddFlags(local, config.Local)
+	local.VisitAll(func(flag *pflag.Flag) {
+		flag.Shorthand = strings.TrimPrefix(flag.Shorthand, "c")
+		cmd.Flags().AddFlag(flag)
+	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
@@ -54,6 +61,13 @@ func pingCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+func oneNode(_ *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return finding.New(finding.ConfigInvalid, "ping takes the name of one node").WithFix("node list shows them")
+	}
+	return nil
 }
 
 func printPong(out io.Writer, pong api.Pong, shownFix *string) {

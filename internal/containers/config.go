@@ -85,8 +85,21 @@ func (r Runtime) checkDefault(ctx context.Context, settings table) (err error) {
 	for name := range lookUp(settings, path).(table) {
 		names = append(names, name)
 	}
+	return noSuchHandler(r.DefaultHandler, names)
+}
+
+// CheckDefaultHandler is as much of checkDefault as can be done without containerd. A drop-in that has the name may be what defines it.
+func CheckDefaultHandler(name string) error {
+	names := append(HandlerNames(), BuiltinHandler)
+	if name == "" || slices.Contains(names, name) || slices.ContainsFunc(readDropIns(DropInDir), func(file dropIn) bool { return strings.Contains(file.text, name) }) {
+		return nil
+	}
+	return noSuchHandler(name, names)
+}
+
+func noSuchHandler(name string, names []string) error {
 	slices.Sort(names)
-	return finding.New(finding.ConfigInvalid, "default-runtime is %.64q, and this machine has no such runtime", r.DefaultHandler).With("it has", "%s", strings.Join(names, ", ")).
+	return finding.New(finding.ConfigInvalid, "default-runtime is %.64q, and this machine has no such runtime", name).With("it has", "%s", strings.Join(names, ", ")).
 		WithFix("install that runtime, or define it in %s, and Muster goes on by itself; or correct default-runtime, and restart Muster", DropInDir)
 }
 

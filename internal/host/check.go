@@ -40,7 +40,7 @@ func Check(needs Needs) []*finding.Finding {
 		found = append(found, CheckPort(port))
 	}
 	for _, port := range needs.UDPPorts {
-		found = append(found, checkUDPPort(port))
+		found = append(found, CheckUDPPort(port))
 	}
 	return slices.DeleteFunc(found, func(f *finding.Finding) bool { return f == nil })
 }

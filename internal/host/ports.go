@@ -35,7 +35,8 @@ func CheckPort(at netip.AddrPort) *finding.Finding {
 	return nil
 }
 
-func checkUDPPort(port uint16) *finding.Finding {
+// CheckUDPPort names what holds the port, unless that is Muster's own VXLAN.
+func CheckUDPPort(port uint16) *finding.Finding {
 	conn, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(port)})
 	if err == nil {
 		_ = conn.Close()

@@ -5,8 +5,10 @@ import (
 	"context"
 
 	"muster/internal/config"
+	"muster/internal/containers"
 	"muster/internal/finding"
 	"muster/internal/host"
+	"muster/internal/kube"
 	"muster/internal/latest"
 	"muster/internal/loop"
 	"muster/internal/plan"
@@ -66,7 +68,7 @@ func CheckStart(ctx context.Context, load func() (*config.Config, error), role r
 	}
 	paths := state.NewPaths(cfg.DataDir)
 	_, err = plan.Checked(ctx, cfg, role)
-	return cmp.Or(paths.CheckUsable(), err)
+	return cmp.Or(paths.CheckUsable(), err, kube.CheckArgumentFilesNow(cfg), containers.CheckDefaultHandler(cfg.DefaultRuntime))
 }
 
 // DiskSlot is the board's, for what AwaitDisk waits for.

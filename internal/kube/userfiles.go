@@ -133,13 +133,18 @@ func checkAuthorizers(arguments []string) error {
 }
 
 // CheckArgumentFiles returns what is wrong in the files that Muster reads for its components. One that is missing may yet be copied here.
-func CheckArgumentFiles(cfg *config.Config) (err error) {
+func CheckArgumentFiles(cfg *config.Config) error { return checkArgumentFiles(cfg, fs.ErrNotExist) }
+
+// CheckArgumentFilesNow also returns one that is missing, for which a start would wait.
+func CheckArgumentFilesNow(cfg *config.Config) error { return checkArgumentFiles(cfg, nil) }
+
+func checkArgumentFiles(cfg *config.Config, tolerated error) (err error) {
 	unread := func(_ object, err error) error { return err }
 	for _, problem := range []error{
 		unread(kubeletFile(cfg.KubeletArgs)), unread(userFile(cfg.SchedulerArgs, "config")), checkAuthorizers(cfg.APIServerArgs),
 		unread(userFile(cfg.APIServerArgs, "authentication-config")), unread(userFile(cfg.APIServerArgs, "encryption-provider-config")),
 	} {
-		if !errors.Is(problem, fs.ErrNotExist) {
+		if !errors.Is(problem, tolerated) {
 			err = errors.Join(err, problem)
 		}
 	}

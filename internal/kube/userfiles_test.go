@@ -40,6 +40,7 @@ func TestUsersFilesAreCheckedBeforeAStart(t *testing.T) {
 	}
 	missing := []string{"config=/no/such/file"}
 	testkit.OK(t, CheckArgumentFiles(&config.Config{KubeletArgs: missing}))
+	testkit.Code(t, CheckArgumentFilesNow(&config.Config{KubeletArgs: missing}), finding.ConfigInvalid)
 	testkit.Code(t, testkit.Err(kubeletFile(missing)), finding.ConfigInvalid)
 }
 

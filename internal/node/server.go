@@ -162,7 +162,7 @@ func (s *server) wireOperations(store *roster.Store, reach *protocol.Reach) {
 		},
 		History:     &admin.History{Roster: store, Attempts: joins.Attempts, Presence: presence, Peering: s.peering, Reach: reach},
 		Endpoints:   &admin.Endpoints{Node: node, Roster: store, Floating: floating},
-		Settings:    &admin.Settings{Node: node, Roster: store, Peering: s.peering, Backups: s.backups},
+		Settings:    &admin.Settings{Presence: presence, Node: node, Roster: store, Peering: s.peering, Backups: s.backups},
 		Backups:     &admin.Backups{Node: node, Peering: s.peering, Backups: s.backups, Program: m.programs.Datastore},
 		Kubeconfigs: &keys.Kubeconfigs{Env: env, Node: node, Roster: store, Peering: s.peering, Signing: s.ring.Signing(), AwaitGate: s.registrar.AwaitGate},
 		Rotation: &keys.Rotation{

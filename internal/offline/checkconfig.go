@@ -9,6 +9,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/containers"
 	"muster/internal/finding"
+	"muster/internal/kube"
 	"muster/internal/plan"
 	"muster/internal/registries"
 	"muster/internal/roster"
@@ -40,7 +41,8 @@ func CheckConfig(ctx context.Context, path string) ([]config.Verdict, []*finding
 	// Another file may be meant for another machine.
 	if path == config.DefaultFile && os.Geteuid() == 0 {
 		_, registriesErr := registries.Load(cfg.PrivateRegistry)
-		err = errors.Join(cmp.Or(p.Paths.CheckUsable(), err, p.CheckNodeIPs()), registriesErr, containers.CheckDropIns())
+		err = errors.Join(cmp.Or(p.Paths.CheckUsable(), err, p.CheckNodeIPs(), kube.CheckArgumentFilesNow(cfg)), registriesErr,
+			containers.CheckDropIns(), containers.CheckDefaultHandler(cfg.DefaultRuntime))
 	}
 	return verdicts, finding.All(err)
 }

@@ -57,9 +57,7 @@ func (h host) apply(peers ...Peer) {
 }
 
 func (h host) start(process supervise.Process) (kill func()) {
-	if process.Prepare != nil {
-		must(h.t, process.Prepare(h.t.Context()))
-	}
+	h.net.Do(func() error { return process.Prepare(h.t.Context()) })
 	command := exec.CommandContext(h.t.Context(), process.Path, process.Args...)
 	command.Args[0], command.Env, command.Stdout, command.Stderr = process.Name, process.Env, os.Stdout, os.Stderr
 	h.net.Do(command.Start)

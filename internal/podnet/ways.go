@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
 	"muster/contract"
+	hostinfo "muster/internal/host"
 	"muster/internal/payload"
 	"muster/internal/roster"
 	"muster/internal/state"
@@ -31,7 +33,15 @@ func (n Network) MeshProcess() supervise.Process {
 	return supervise.Process{
 		Name: MeshComponent, Path: n.Programs.Path(payload.Mesh), Args: []string{meshPlanFile(n.Paths), meshSocket(n.Paths)}, Lasting: meshSocket(n.Paths),
 		// Huge pages would make all of its buffers resident, of which it touches only the start.
-		Env:   []string{"GODEBUG=disablethp=1"},
+		Env: []string{"GODEBUG=disablethp=1"},
+		Prepare: func(context.Context) error {
+			var plan contract.MeshPlan
+			text, _ := os.ReadFile(meshPlanFile(n.Paths))
+			if json.Unmarshal(text, &plan) != nil || plan.Device.Kernel || supervise.IsListening(meshSocket(n.Paths)) {
+				return nil
+			}
+			return hostinfo.CheckUDPPort(plan.Device.Port).OrNil()
+		},
 		Ready: answers, Works: answers,
 	}
 }

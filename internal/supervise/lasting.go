@@ -76,6 +76,12 @@ func EndLasting(socket string) {
 	}
 }
 
+// IsListening reports whether there is a process to adopt, or to replace.
+func IsListening(socket string) bool {
+	process := listenerOn(socket)
+	return process != nil && process.handle.Close() == nil
+}
+
 // held is a process that need not be a child. Its handle never comes to mean another, as its PID may.
 type held struct {
 	pid    int

@@ -92,8 +92,8 @@ func TestEveryPairOfRouters(t *testing.T) {
 	})
 	c.Run("sites with the same addresses", func(t *testing.T, c *harness.Cluster) {
 		testkit.Equal(t, hosts[2].Addresses(), hosts[6].Addresses())
-		hostNetworkIsReached(t, c, hosts[2], pods[6], pods[3])
-		hostNetworkIsReached(t, c, hosts[6], pods[2], pods[8])
+		hostNetworkIsReached(t, c, hosts[2], 81, pods[6], pods[3])
+		hostNetworkIsReached(t, c, hosts[6], 82, pods[2], pods[8])
 	})
 	c.Run("a webhook on the network of one of them", func(t *testing.T, c *harness.Cluster) {
 		certificate, key := selfSigned(c, "gate.default.svc")

@@ -79,10 +79,15 @@ func TestAClusterMovesToTheMeshAndBack(t *testing.T) {
 	s1.Stop()
 	s1.Start("server")
 	s1.WantReady()
-	a1.Stop()
+	taken, err := a1.Lab.ListenPacket("udp", "[::]:8473")
+	c.Must(err)
 	far.WantFixWorks(cutOff, harness.Fix{})
 	wantBackend(c, s1, "flannel.77 muster-mesh", "a1")
 	wantPodsSeeEachOther(t, c, onServer, distant)
+	a1.WantFinding(finding.PortInUse, "UDP port 8473")
+	wantPodsSeeEachOther(t, c, onServer, near)
+	a1.Stop()
+	c.Must(taken.Close())
 	c.WantAnswer(near.Name(), c.From(onServer), near.URL())
 
 	a1.Restart()
@@ -92,11 +97,16 @@ func TestAClusterMovesToTheMeshAndBack(t *testing.T) {
 	wantPodsSeeEachOther(t, c, near, distant)
 	wantWay(c, a1, s1, true, onServer)
 	wantWay(c, a1, far, false, distant)
-	wantOutput(t, a1.Muster("ping", "S1", "--count", "1"), true, "s1: direct, at ", " ms")
+	wantOutput(t, a1.Muster("ping", "S1", "-c", "1"), true, "s1: direct, at ", " ms")
 	wantOutput(t, a1.Muster("node", "list"), true, "relayed by s1, ", "let UDP 8473 pass between a1 and far")
 	wantOutput(t, a1.Muster("doctor"), true, "✓ direct, ", "✓ relayed by s1, ", "path-relayed")
 
-	c.Run("host-network pods are reached", func(t *testing.T, c *harness.Cluster) { hostNetworkIsReached(t, c, far, near) })
+	c.Eventually("the server has heard of that way", func() error {
+		return s1.Run("sh", "-c", `muster node list -o json | grep '"to": "far"' | sed -n 2p | grep .`).Err()
+	})
+	wantOutput(t, s1.Muster("config", "set", "flannel-backend", "vxlan"), false, "far", "NAT")
+
+	c.Run("host-network pods are reached", func(t *testing.T, c *harness.Cluster) { hostNetworkIsReached(t, c, far, 81, near) })
 	c.Run("direct paths need no Muster", func(t *testing.T, c *harness.Cluster) {
 		before := a1.Shell("pgrep -f '^mesh '")
 		a1.Kill()
@@ -125,16 +135,17 @@ func TestAClusterMovesToTheMeshAndBack(t *testing.T) {
 }
 
 // hostNetworkIsReached puts a host-network pod on the host, behind a Service.
-func hostNetworkIsReached(t *testing.T, c *harness.Cluster, on *harness.Host, from ...harness.Pod) {
+func hostNetworkIsReached(t *testing.T, c *harness.Cluster, on *harness.Host, port uint16, from ...harness.Pod) {
 	name := "host-" + on.Name
 	runPodWith(c, image.Pod{Name: name, Node: on.Name, HostPort: 8080}, image.Object{"hostNetwork": true}, nil)
-	put(t, c, servicesPath, name, "{selector: {app: "+name+"}, ports: [{port: 80, targetPort: 8080}]}")
-	service := netip.AddrPortFrom(netip.MustParseAddr(c.Kubectl("get", "service", name, "-o", "jsonpath={.spec.clusterIP}")), 80)
+	put(t, c, servicesPath, name, fmt.Sprintf("{type: LoadBalancer, selector: {app: %s}, ports: [{port: %d, targetPort: 8080}]}", name, port))
+	service := netip.AddrPortFrom(netip.MustParseAddr(c.Kubectl("get", "service", name, "-o", "jsonpath={.spec.clusterIP}")), port)
 	// Such a pod goes by its host's name.
 	for _, pod := range from {
 		testkit.Equal(t, c.WantAnswer(on.Name, c.From(pod), "http://"+service.String()).Caller, pod.Status.PodIP)
 	}
 	c.WantAnswer(on.Name, c.On("s1"), "http://"+service.String())
+	c.WantAnswer(on.Name, c.On("s1"), "http://"+c.On("s1").At(port))
 	for path, want := range map[string]string{on.Name + ":8080/proxy/": `"` + on.Name + `"`, on.Name + "/proxy/healthz": "ok"} {
 		if got := c.Kubectl("get", "--raw", "/api/v1/nodes/"+strings.Replace(path, on.Name+":", "http:"+on.Name+":", 1)); !strings.Contains(got, want) {
 			t.Errorf("%s gives %q", path, got)

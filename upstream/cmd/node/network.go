@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"net/http"
@@ -56,12 +55,20 @@ func startParts(path string, proxyKubeconfig flag.Value) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	aliases := alias.Follow(wanted.MeshPlan)
+	go func() {
+		klog.Exitf("starting afresh, to reach the host-network pods of %s by the mesh", aliases.AwaitStale())
+	}()
+	rewriting := filepath.Join(filepath.Dir(path), "kube-proxy-with-aliases.kubeconfig")
+	if err := aliases.Rewrite(proxyKubeconfig.String(), rewriting); err != nil {
+		return err
+	}
 	if wanted.Policy != nil {
 		if err := policy.Start(*wanted.Policy, aliases.Nodes); err != nil {
 			return fmt.Errorf("NetworkPolicy: %w", err)
 		}
 	}
 	if wanted.ServiceLB != nil {
+		wanted.ServiceLB.Kubeconfig = rewriting
 		guarded, err := servicelb.Start(*wanted.ServiceLB)
 		if err != nil {
 			return fmt.Errorf("load balancer: %w", err)
@@ -72,9 +79,5 @@ func startParts(path string, proxyKubeconfig flag.Value) error {
 	if !wanted.KubeProxy {
 		select {} // until a signal ends the process
 	}
-	go func() {
-		klog.Exitf("starting afresh, to reach the host-network pods of %s by the mesh", aliases.AwaitStale())
-	}()
-	rewriting := filepath.Join(filepath.Dir(path), "kube-proxy-with-aliases.kubeconfig")
-	return errors.Join(aliases.Rewrite(proxyKubeconfig.String(), rewriting), proxyKubeconfig.Set(rewriting))
+	return proxyKubeconfig.Set(rewriting)
 }

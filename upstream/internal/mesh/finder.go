@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"bytes"
 	"cmp"
 	"maps"
 	"math/rand/v2"
@@ -180,6 +181,11 @@ func (f *finder) look(p *peer, now time.Time) {
 		if p.used, p.unchecked = now, p.unchecked+sent; sent > bulkPerTick {
 			p.bulky = now
 		}
+	}
+	// One of the two begins again, once it has had time to see that the handshake has not gone through after all.
+	if crossed := p.crossed.Load(); crossed != 0 && now.Sub(time.Unix(0, crossed)) > tick/5+2*p.roundTrip && bytes.Compare(f.plan.Self.ID[:], p.id[:]) < 0 && !p.plain.IsValid() {
+		p.crossed.Store(0)
+		f.wires.renew(p)
 	}
 	maps.DeleteFunc(p.pings, func(_ uint64, sent ping) bool { return now.Sub(sent.at) > pingLifetime })
 	at, idle := p.course.Load(), now.Sub(p.used)

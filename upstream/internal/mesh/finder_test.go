@@ -94,6 +94,21 @@ func TestAPeerThatHasBeenAwayIsGreetedAnew(t *testing.T) {
 	}
 }
 
+func TestOfTwoHandshakesThatCrossOneIsMadeAgain(t *testing.T) {
+	for want, kinds := range map[string][]byte{"1 0": {initiation, response}, "0 0": {initiation, response, 4}} {
+		w := newWorld(1)
+		a, b := w.add(nil), w.add(nil)
+		for _, kind := range kinds {
+			a.sendKind(b, kind)
+			b.sendKind(a, kind)
+		}
+		w.pass(2 * time.Second)
+		if got := fmt.Sprint(a.renewed, b.renewed); got != want {
+			t.Errorf("after %v the two have renewed %s times", kinds, got)
+		}
+	}
+}
+
 func TestIdleNodesFallSilent(t *testing.T) {
 	w := newWorld(1)
 	nodes := []*node{w.add(w.router(kept)), w.add(w.router(kept)), w.add(w.router(blocked)), w.add(nil)}

@@ -189,7 +189,7 @@ func (k *kernel) carryOutgoing() {
 // receiverOf is nil for what another program on this machine has sent.
 func (k *kernel) receiverOf(message ipv4.Message) *peer {
 	var control ipv4.ControlMessage
-	if control.Parse(message.OOB[:message.NN]) != nil || message.Addr.(*net.UDPAddr).Port != int(k.device.Port) {
+	if control.Parse(message.OOB[:message.NN]) != nil || message.N == 0 || message.Addr.(*net.UDPAddr).Port != int(k.device.Port) {
 		return nil
 	}
 	standIn, _ := netip.AddrFromSlice(control.Dst.To4())

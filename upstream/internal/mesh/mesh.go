@@ -122,9 +122,11 @@ func start(plan contract.MeshPlan) (*mesh, error) {
 	if m.raw, err = openRawPort(plan.Device.Port, receive); err != nil {
 		return nil, err
 	}
-	m.engine, err = startEngine(m, plan)
+	if m.engine, err = startEngine(m, plan); err != nil {
+		return nil, err
+	}
 	log.Printf("started on %s, UDP port %d; the kernel's WireGuard: %v", plan.Device.Name, plan.Device.Port, plan.Device.Kernel)
-	return m, err
+	return m, nil
 }
 
 func readNetworks() (networks []netip.Prefix) {

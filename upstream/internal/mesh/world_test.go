@@ -206,7 +206,11 @@ func (n *node) pathTo(other *node) (found contract.MeshPath) {
 }
 
 func (n *node) send(to *node) {
-	packet := append(slices.Clone(n.planned.ID[:]), make([]byte, testMTU)...)
+	n.sendKind(to, 4)
+}
+
+func (n *node) sendKind(to *node, kind byte) {
+	packet := slices.Concat([]byte{kind}, n.planned.ID[:], make([]byte, testMTU))
 	if p := n.peer(to); p.forward(wiresOf{n}, [][]byte{packet}, func() time.Time { return n.world.now }) {
 		n.finder.wake(p, n.world.now)
 	}
@@ -305,7 +309,7 @@ func (r *router) in(w *world, remote netip.AddrPort, port uint16) netip.AddrPort
 
 func (n *node) receive(packet []byte, from route) {
 	if !isProbe(packet) {
-		n.arrived(contract.MemberID(packet))
+		n.arrived(contract.MemberID(packet[1:]))
 	} else if p := n.finder.peers[senderOf(packet)]; p != nil {
 		secret, _ := p.secret()
 		if message, genuine := unseal(secret, packet); genuine {
