@@ -18,7 +18,7 @@ import (
 )
 
 // hostPolicy has one type, which may do anything. What it does not name, such as sockets, is allowed to all.
-const hostPolicy = `(handleunknown allow) (mls true)
+const hostPolicy = `(handleunknown allow) (mls true) (policycap nnp_nosuid_transition)
 (class process (transition dyntransition)) (class file (read write entrypoint))
 (class dir (ioctl)) (class lnk_file (ioctl)) (class chr_file (ioctl)) (classorder (process file dir lnk_file chr_file))
 (sid kernel) (sid security) (sid unlabeled) (sid fs) (sid file) (sidorder (kernel security unlabeled fs file))
