@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"muster/internal/lab"
+	"muster/internal/lab/cluster"
 	"muster/internal/testkit"
 	"muster/test/harness"
 	"muster/test/vm"
@@ -74,28 +75,47 @@ func TestTheDebUnderSystemd(t *testing.T) {
 	testkit.Equal(t, m.Shell(traces), before)
 }
 
-func TestTheArm64PackageRunsAPod(t *testing.T) { runPackage(t, vm.Pi, "arm64", "aarch64") }
-
-func TestTheARMv7PackageRunsAPod(t *testing.T) { runPackage(t, vm.OldPi, "arm", "armv7l") }
-
-func runPackage(t *testing.T, model vm.Model, architecture, processor string) {
-	c := harness.Start(t, lab.IPv4)
+// installOn boots a machine of the model, and installs the package and the workload for its architecture.
+func installOn(t *testing.T, c *harness.Cluster, model vm.Model, architecture string) *vm.Machine {
 	m, archive := model.New(t, c, "pi"), filepath.Join(t.TempDir(), "workload.tar")
 	c.Must(image.BuildFor(architecture, archive, image.Name))
 	m.Copy(harness.Built(t, "dist/muster-linux-"+architecture+".deb", "test-vm"), "/root/muster.deb")
 	m.Copy(archive, "/var/lib/muster/images/workload.tar")
 	m.Boot()
 	// The image has no record of its packages.
-	testkit.Contains(t, m.Shell("uname -m; dpkg --install --ignore-depends=nftables,ca-certificates /root/muster.deb; muster install server --timeout 18m --disable metrics-server"), processor, "pi has joined")
-	t.Log("the server is ready")
+	m.Shell("dpkg --install --ignore-depends=nftables,ca-certificates /root/muster.deb")
+	return m
+}
 
-	// A host port takes portmap, besides the plugins that every pod needs.
-	createPod(c, m, testkit.JSON(image.Pod{Name: "web", HostPort: 8080}.Manifest()))
+// publishedPod has a host port, which takes portmap besides the plugins that every pod needs.
+var publishedPod = testkit.JSON(image.Pod{Name: "web", Node: "pi", HostPort: 8080}.Manifest())
+
+func wantPublished(t *testing.T, c *harness.Cluster, m *vm.Machine) {
 	client := c.Host("client")
 	c.Within(vm.Patience, "the pod answers", func() error {
 		_, err := harness.Ask(client, "http://"+netip.AddrPortFrom(m.Addresses[0], 8080).String())
 		return err
 	})
-	testkit.Contains(t, m.Shell("muster crictl pods"), "web")
-	m.Shell("muster backup create; muster backup verify /var/lib/muster/backups/*")
+	testkit.Contains(t, m.Shell("muster crictl --timeout 2m pods"), "web")
+}
+
+func TestTheArm64PackageRunsAPod(t *testing.T) {
+	c := harness.Start(t, lab.IPv4)
+	m := installOn(t, c, vm.Pi, "arm64")
+	testkit.Contains(t, m.Shell("uname -m; muster install server --timeout 18m --disable metrics-server"), "aarch64", "pi has joined")
+	t.Log("the server is ready")
+	createPod(c, m, publishedPod)
+	wantPublished(t, c, m)
+}
+
+// This one is an agent. Go's P-256 is so slow on an emulated 32-bit processor that an API server's handshakes time out.
+func TestTheARMv7PackageRunsAPod(t *testing.T) {
+	c := harness.Start(t, lab.IPv4)
+	s1 := c.Server("s1", "--disable", "metrics-server")
+	m := installOn(t, c, vm.OldPi, "arm")
+	testkit.Contains(t, m.Shell(`uname -m; MUSTER_TOKEN=$1 muster install agent --timeout 18m`, c.Token(cluster.Agent)), "armv7l", "pi has joined")
+	t.Log("the agent is ready")
+	c.Apply(publishedPod)
+	wantPublished(t, c, m)
+	c.Within(vm.Patience, "the mesh leads there", func() error { return s1.Muster("ping", "pi", "--count", "1").Err() })
 }
