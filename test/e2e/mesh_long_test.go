@@ -117,7 +117,7 @@ func TestTheMeshOutlastsItsFaults(t *testing.T) {
 	}
 	wantWay(c, a1, a2, true, second)
 
-	c.Run("every server is down", func(_ *testing.T, c *harness.Cluster) {
+	c.Run("every server is down", func(_ *testing.T, _ *harness.Cluster) {
 		for _, server := range servers {
 			server.PowerOff()
 		}
@@ -136,7 +136,7 @@ func TestTheMeshOutlastsItsFaults(t *testing.T) {
 			wantWay(c, a1, a2, true, second)
 		})
 	}
-	c.Run("large packets vanish", func(t *testing.T, c *harness.Cluster) {
+	c.Run("large packets vanish", func(_ *testing.T, c *harness.Cluster) {
 		c.Must(home.Nft(`table inet narrow { chain forward { type filter hook forward priority -10; meta length > 1300 drop; }; }` + "\n"))
 		wantTalk()
 		c.Must(home.Nft("delete table inet narrow\n"))
@@ -154,7 +154,7 @@ func TestTheMeshOutlastsItsFaults(t *testing.T) {
 		}
 		t.Errorf("ping names no relay: %s", said)
 	})
-	c.Run("the process is killed, and its device deleted", func(_ *testing.T, c *harness.Cluster) {
+	c.Run("the process is killed, and its device deleted", func(_ *testing.T, _ *harness.Cluster) {
 		for _, damage := range []string{"pkill -KILL -f '^mesh '", "ip link delete muster-mesh", "ip -4 route flush dev muster-mesh; ip -6 route flush dev muster-mesh"} {
 			a2.Shell(damage)
 			wantTalk()

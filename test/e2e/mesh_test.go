@@ -118,7 +118,7 @@ func TestAClusterMovesToTheMeshAndBack(t *testing.T) {
 		s1.WantReady()
 		testkit.Equal(t, a1.Shell("pgrep -f '^mesh '"), before)
 	})
-	c.Run("a removed node is cut off", func(t *testing.T, c *harness.Cluster) {
+	c.Run("a removed node is cut off", func(_ *testing.T, c *harness.Cluster) {
 		c.WantAnswer(near.Name(), far, near.URL())
 		s1.Output("muster", "node", "remove", "far", "--yes")
 		c.Eventually("nobody knows it, and it runs no mesh", func() error {

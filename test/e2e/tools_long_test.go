@@ -183,7 +183,7 @@ func TestRuntimes(t *testing.T) {
 		s1.WantReady()
 		testkit.Equal(t, runsWithCrun(c.WantPodRuns(s1)), true)
 	})
-	c.Run("a device is handed over by CDI", func(t *testing.T, c *harness.Cluster) {
+	c.Run("a device is handed over by CDI", func(t *testing.T, _ *harness.Cluster) {
 		// With no device plugin to ask for it, a pod's annotation does not reach the runtime, so this goes by the CRI.
 		s1.WriteFile("/etc/cdi/toy.json", `{"cdiVersion": "0.6.0", "kind": "example.test/toy", "devices": [{"name": "one",
 			"containerEdits": {"deviceNodes": [{"path": "/dev/toy", "hostPath": "/dev/zero"}]}}]}`, 0o644)
