@@ -68,10 +68,15 @@ func podsOutliveTheSupervisor(t *testing.T, c *harness.Cluster, end func(*harnes
 		host := c.On(node)
 		wantUndisturbed := watchPod(t, c, host)
 		var children []func() bool
+		var mesh func() bool
 		for _, child := range host.Status().Components {
 			process, err := host.Lab.Process(child.PID)
 			c.Must(err)
-			children = append(children, process.Alive)
+			if child.Name == "mesh" {
+				mesh = process.Alive
+			} else {
+				children = append(children, process.Alive)
+			}
 		}
 		pod := webPods(c)[node]
 		end(host)
@@ -83,6 +88,9 @@ func podsOutliveTheSupervisor(t *testing.T, c *harness.Cluster, end func(*harnes
 		wantUndisturbed()
 		if slices.ContainsFunc(children, func(alive func() bool) bool { return alive() }) {
 			t.Errorf("a child of the old supervisor still runs on %s", node)
+		}
+		if !mesh() {
+			t.Errorf("the mesh has not outlived the supervisor on %s", node)
 		}
 	}
 }

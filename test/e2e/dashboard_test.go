@@ -199,9 +199,13 @@ func aFindingComesAndGoes(p page, a1 *harness.Host) {
 	p.c.Drop(lab.Traffic{From: "a1", To: "a2"})
 	p.press("Members")
 	p.press("Probe now")
+	p.reads("section", string(finding.PathRelayed), "between a1 and a2", "Relayed by s1", "Direct")
+	a1.Nft(`table inet closed { chain inbound { type filter hook prerouting priority raw; iifname "muster-mesh" drop; }; }` + "\n")
+	p.press("Probe now")
 	p.reads("section", string(finding.OverlayBlocked), "between a1 and a2")
 	p.c.Must(p.Run("document.querySelector('line.broken').remove", nil))
 	p.look("members-broken")
+	a1.Nft("delete table inet closed")
 	p.c.Must(p.c.Lab.ClearDrops())
 }
 
