@@ -25,7 +25,7 @@ const (
 // diskFolders are the places that a host has to itself. Under the overlaid
 // ones it also sees the real machine's files, until it changes them.
 var diskFolders = map[string]fs.FileMode{
-	"/etc": 0o755, "/opt": 0o755, "/root": 0o700, "/usr": 0o755, "/var/lib": 0o755, "/var/log": 0o755,
+	"/etc": 0o755, "/mnt": 0o755, "/opt": 0o755, "/root": 0o700, "/srv": 0o755, "/usr": 0o755, "/var/lib": 0o755, "/var/log": 0o755,
 	"/tmp": 0o777 | fs.ModeSticky, "/var/tmp": 0o777 | fs.ModeSticky,
 }
 

@@ -72,11 +72,14 @@ func TestHostCannotAlterTheMachine(t *testing.T) {
 			t.Errorf("a file made in %s reached the real machine", folder)
 		}
 	}
+	for _, folder := range []string{"/", "/var", "/home"} {
+		wantOutput(t, host, "test -w "+folder+" || echo read-only", "read-only")
+	}
 	if !slices.Equal(before, snapshot()) {
 		t.Errorf("one of %q changed on the real machine", watched)
 	}
-	if err := host.WriteFile("/srv/"+marker, strings.NewReader(""), 0o600); !finding.Is(err, finding.NotAllowed) {
-		t.Errorf("writing under /srv: got %v, want not-allowed", err)
+	if err := host.WriteFile("/var/"+marker, strings.NewReader(""), 0o600); !finding.Is(err, finding.NotAllowed) {
+		t.Errorf("writing under /var: got %v, want not-allowed", err)
 	}
 }
 

@@ -1,14 +1,17 @@
 package lab
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -82,6 +85,7 @@ func furnish(hostDir string, h *hostRecord, groups cgroups) error {
 	m.fakeDMI(h.Hardware)
 	m.guardSettings()
 	m.keepWholeViews()
+	m.guardMachine()
 	// Volumes need mounts to propagate between the host and its containers.
 	m.mount("none", "/", "", unix.MS_REC|unix.MS_SHARED, "")
 	return m.err
@@ -167,6 +171,30 @@ func (m *mounter) guardSettings() {
 			m.bind(standIn, setting)
 		}
 	}
+}
+
+// guardMachine makes read-only whatever of the real machine's files the host still sees, so that no
+// command in it, and no fault of a node, can harm them.
+func (m *mounter) guardMachine() {
+	own := slices.AppendSeq([]string{"/dev", "/proc", "/run", "/sys"}, maps.Keys(diskFolders))
+	m.do(func() error {
+		// This /proc is the host's, which lists its init but not the calling thread.
+		table, err := os.ReadFile("/proc/1/mountinfo")
+		if err != nil {
+			return err
+		}
+		mounts, err := mountinfo.GetMountsFromReader(bytes.NewReader(table), func(mount *mountinfo.Info) (skip, stop bool) {
+			return slices.ContainsFunc(own, func(dir string) bool { return strings.HasPrefix(mount.Mountpoint+"/", dir+"/") }), false
+		})
+		for _, mount := range mounts {
+			var one mounter
+			// These two errors mean a mount that another hides, which the host cannot reach either.
+			if one.readOnly(mount.Mountpoint); !errors.Is(one.err, unix.EINVAL) && !errors.Is(one.err, unix.ENOENT) {
+				err = errors.Join(err, one.err)
+			}
+		}
+		return err
+	})
 }
 
 // keepWholeViews is for pods with users of their own. The kernel lets those mount /proc and /sys
