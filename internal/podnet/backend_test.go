@@ -160,3 +160,14 @@ func TestMeshMTUFitsThePathsThatAPodMayComeToUse(t *testing.T) {
 		}
 	}
 }
+
+func TestNodePortsOfOtherPrivateNetworksGoByTheMesh(t *testing.T) {
+	var peers []Peer
+	for i, own := range []string{"192.168.1.11", "192.168.2.11", "192.168.2.11", "192.168.3.11", "203.0.113.5"} {
+		peers = append(peers, Peer{Own: []netip.Addr{netip.MustParseAddr(own)}, PodCIDRs: []netip.Prefix{netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 42, byte(i + 1), 0}), 24)}})
+	}
+	var r ruleset
+	links := underlay{netip.MustParseAddr("192.168.3.12"): {lan: netip.MustParsePrefix("192.168.3.0/24")}}
+	Network{}.carryNodePorts(&r, ipv4, netip.MustParsePrefix("10.42.0.0/24"), peers, links)
+	testkit.Contains(t, r.script(), "th dport 30000-32767 dnat ip to ip daddr map { 192.168.1.11 : 10.42.1.1 }")
+}

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 
@@ -168,5 +169,28 @@ func (n Network) guardMesh(r *ruleset, f family, cluster netip.Prefix) {
 func (n Network) answerAlias(r *ruleset, f family, podCIDR netip.Prefix) {
 	if own := f.addresses(n.Self.Own); len(own) > 0 {
 		r.alias.add("%s daddr %s meta l4proto { tcp, udp, sctp } dnat %[1]s to %[3]s", f.nft, podCIDR.Addr(), own[0])
+	}
+}
+
+// carryNodePorts has pods reach by the mesh the node ports of peers whose addresses are private and of another network, and so may be behind NAT.
+// An address that two nodes have names neither.
+func (n Network) carryNodePorts(r *ruleset, f family, podCIDR netip.Prefix, peers []Peer, links underlay) {
+	gateways := map[netip.Addr][]netip.Addr{}
+	for _, peer := range peers {
+		pods, has := f.prefix(peer.PodCIDRs)
+		for _, own := range f.addresses(peer.Own) {
+			if has && own.IsPrivate() && !pods.Contains(own) && !links.isOn(own) && !peer.PlainWireGuard && peer.Former == "" {
+				gateways[own] = append(gateways[own], Gateway(pods))
+			}
+		}
+	}
+	var pairs []string
+	for own, of := range gateways {
+		if len(of) == 1 {
+			pairs = append(pairs, fmt.Sprintf("%s : %s", own, of[0]))
+		}
+	}
+	if slices.Sort(pairs); len(pairs) > 0 {
+		r.alias.add("%s saddr %s meta l4proto { tcp, udp, sctp } th dport %s dnat %[1]s to %[1]s daddr map { %[4]s }", f.nft, podCIDR, nodePortRange, strings.Join(pairs, ", "))
 	}
 }

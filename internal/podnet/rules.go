@@ -47,6 +47,7 @@ func (n Network) rules(peers []Peer, links underlay) string {
 		if n.mesh() != "" {
 			n.guardMesh(&r, f, cluster)
 			n.answerAlias(&r, f, podCIDR)
+			n.carryNodePorts(&r, f, podCIDR, peers, links)
 		}
 	}
 	return r.script()

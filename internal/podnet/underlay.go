@@ -22,6 +22,8 @@ type wire struct {
 	name  string
 	index linkIndex
 	mtu   int
+	// lan is the network of the address.
+	lan netip.Prefix
 	// isDefault says that a default route leaves through it.
 	isDefault bool
 }
@@ -47,7 +49,7 @@ func readUnderlay() (underlay, error) {
 		if err != nil {
 			continue // it has just been deleted
 		}
-		w := wire{name: link.Attrs().Name, index: linkIndex(address.LinkIndex), mtu: link.Attrs().MTU}
+		w := wire{name: link.Attrs().Name, index: linkIndex(address.LinkIndex), mtu: link.Attrs().MTU, lan: toPrefix(address.IPNet).Masked()}
 		if link.Attrs().Flags&net.FlagLoopback != 0 {
 			w.mtu = ethernetMTU // the loopback's own says nothing about the wire
 		}
@@ -66,6 +68,16 @@ func (u underlay) outward(address netip.Addr) []linkIndex {
 		}
 	}
 	return slices.Sorted(maps.Keys(indexes))
+}
+
+// isOn reports whether the address lies in one of the host's own networks.
+func (u underlay) isOn(address netip.Addr) bool {
+	for _, w := range u {
+		if w.lan.Contains(address) {
+			return true
+		}
+	}
+	return false
 }
 
 func linkExists(name string) bool {

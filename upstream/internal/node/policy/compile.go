@@ -135,17 +135,18 @@ func (c compiler) permits(p policy, d direction, subjects []pod) (permits []perm
 	return permits
 }
 
-// withAliases has a rule say the same of a node's alias as of its own address, for which a Service may have put that.
+// withAliases has a rule say the same of a node's alias and gateway as of its own address, for which a Service or a node port may have put those.
 func (c compiler) withAliases(set addresses) addresses {
 	judged := set
 	for _, node := range c.meshed {
 		for _, own := range node.Addresses {
-			switch alias, has := node.Alias(own); {
-			case !has || set.contains(alias) == set.contains(own):
-			case set.contains(own):
-				judged = append(slices.Clip(judged), span{alias, alias})
-			default:
-				judged = judged.without(span{alias, alias})
+			alias, has := node.Alias(own)
+			// The gateway follows the alias.
+			switch both := (span{alias, alias.Next()}); {
+			case has && set.contains(own):
+				judged = append(slices.Clip(judged), both)
+			case has:
+				judged = judged.without(both)
 			}
 		}
 	}

@@ -269,10 +269,10 @@ func TestCompilerAgreesWithTheAPIReference(t *testing.T) {
 }
 
 func TestARuleSaysTheSameOfANodesAliasAsOfItsAddress(t *testing.T) {
-	own, alias := netip.MustParseAddr("192.168.1.11"), netip.MustParseAddr("10.42.2.0")
+	own, alias, pod := netip.MustParseAddr("192.168.1.11"), netip.MustParseAddr("10.42.2.0"), netip.MustParseAddr("10.42.2.2")
 	c := compiler{meshed: []contract.MeshPeer{{Addresses: []netip.Addr{own}, PodCIDRs: []netip.Prefix{netip.PrefixFrom(alias, 24)}}}}
 	for _, block := range []networkingv1.IPBlock{{CIDR: "192.168.1.0/24"}, {CIDR: "0.0.0.0/0", Except: []string{"192.168.0.0/16"}}, {CIDR: "0.0.0.0/0"}, {CIDR: "172.16.0.0/12"}} {
-		if before, after := blockOf(&block), c.withAliases(blockOf(&block)); after.contains(alias) != before.contains(own) || after.contains(alias.Next()) != before.contains(alias.Next()) {
+		if before, after := blockOf(&block), c.withAliases(blockOf(&block)); after.contains(alias) != before.contains(own) || after.contains(alias.Next()) != before.contains(own) || after.contains(pod) != before.contains(pod) {
 			t.Errorf("%v becomes %v", block, after)
 		}
 	}
