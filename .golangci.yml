@@ -44,10 +44,10 @@ linters:
           files: ["**/internal/**", "!$test", "!**/internal/{cli,fleet,ui,lab,service,node,admin,offline,controller,controlplane,identity,keys,quorum,worker,plan,api,protocol,logbook,doctor,addon,join,kube,podnet,containers,registries}/**"]
           deny: [{pkg: muster/internal/kube}, {pkg: muster/internal/podnet}, {pkg: muster/internal/containers}, {pkg: muster/internal/registries}]
         datastore-and-links:
-          files: ["**/internal/**", "!$test", "!**/internal/{cli,fleet,ui,lab,service,node,admin,offline,controller,controlplane,identity,keys,quorum,worker,plan,api,protocol,logbook,doctor,addon,join,kube,podnet,containers,registries,datastore,backup,link,discovery}/**"]
-          deny: [{pkg: muster/internal/datastore}, {pkg: muster/internal/backup}, {pkg: muster/internal/link}, {pkg: muster/internal/discovery}]
+          files: ["**/internal/**", "!$test", "!**/internal/{cli,fleet,ui,lab,service,node,admin,offline,controller,controlplane,identity,keys,quorum,worker,plan,api,protocol,logbook,doctor,addon,join,kube,podnet,containers,registries,datastore,backup,vault,link,discovery,announce}/**"]
+          deny: [{pkg: muster/internal/datastore}, {pkg: muster/internal/backup}, {pkg: muster/internal/vault}, {pkg: muster/internal/link}, {pkg: muster/internal/discovery}, {pkg: muster/internal/announce}]
         machine:
-          files: ["**/internal/**", "!$test", "!**/internal/{cli,fleet,ui,lab,service,node,admin,offline,controller,controlplane,identity,keys,quorum,worker,plan,api,protocol,logbook,doctor,addon,join,kube,podnet,containers,registries,datastore,backup,link,discovery,config,state,supervise,payload,host,dial,probe,loop}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{cli,fleet,ui,lab,service,node,admin,offline,controller,controlplane,identity,keys,quorum,worker,plan,api,protocol,logbook,doctor,addon,join,kube,podnet,containers,registries,datastore,backup,vault,link,discovery,announce,config,state,supervise,payload,host,dial,probe,loop}/**"]
           deny: [{pkg: muster/internal/config}, {pkg: muster/internal/state}, {pkg: muster/internal/supervise}, {pkg: muster/internal/payload}, {pkg: muster/internal/host}, {pkg: muster/internal/dial}, {pkg: muster/internal/probe}, {pkg: muster/internal/loop}]
     errcheck:
       exclude-functions:

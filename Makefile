@@ -138,6 +138,7 @@ test-inputs: deps
 long-test-inputs: test-inputs dist-$(HOSTARCH)
 	@scripts/conda-program.sh traefik=$$(sed -n 's/^appVersion: v//p' internal/addon/charts/traefik/Chart.yaml) traefik
 	@scripts/conda-program.sh seaweedfs=4.18 weed
+	@scripts/conda-prefix.sh postgresql=17
 	@scripts/earlier-build.sh
 	@scripts/install-deps.sh long-tests
 	@scripts/debian-program.sh prometheus prometheus

@@ -61,6 +61,8 @@ type ServiceLBConfig struct {
 	Refusal string `json:"refusal"`
 	// NodePortRefusal is Refusal for the rules that guard node ports.
 	NodePortRefusal string `json:"nodePortRefusal"`
+	// PoolFile takes the PoolAddresses.
+	PoolFile string `json:"poolFile"`
 }
 
 // ServiceLBAnnotation is the one of its Node in which a node puts its ServiceLBReport.
@@ -80,3 +82,14 @@ type DNSProblem struct {
 	Line   int    `json:"line,omitempty"`
 	Reason string `json:"reason"`
 }
+
+// PoolReason is that of the condition muster/PortsHeld on a Service whose addresses are from the pool.
+const PoolReason = "PoolAddress"
+
+// PoolAddresses is the file in which the "network" child lists the addresses of the pool that its node can serve.
+type PoolAddresses struct {
+	Addresses []netip.Addr `json:"addresses"`
+}
+
+// CorefileMark begins the Corefile. Without it a running CoreDNS ends, since no other would come to relieve it.
+const CorefileMark = "# Each CoreDNS relieves the last.\n"

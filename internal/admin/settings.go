@@ -62,6 +62,9 @@ func changeSetting(now roster.Settings, key string, wanted roster.Settings, serv
 		return now, finding.New(finding.ConfigInvalid, "%s is a setting of each node, not of the cluster", key).
 			WithFix("put it in %s on the nodes that need it, and restart Muster there", config.DefaultFile)
 	}
+	if err := now.CheckPool(wanted.LoadBalancerPool); err != nil {
+		return now, err
+	}
 	if err := now.Conflict(wanted); err != nil {
 		conflict := *finding.From(err)
 		conflict.Summary = key + " was fixed when the cluster was created, and cannot change"

@@ -3,6 +3,7 @@ package admin
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"time"
 
@@ -74,7 +75,8 @@ type Server struct {
 	Backups     *Backups
 	Kubeconfigs *keys.Kubeconfigs
 	Rotation    *keys.Rotation
-	Volumes     *volumes.Provisioner
+	Provisioner *volumes.Provisioner
+	Volumes     *Volumes
 	Generations *identity.Generations
 }
 
@@ -86,6 +88,7 @@ func (s *Server) operations() wire.Router {
 	s.History.handle(router)
 	s.Endpoints.handle(router)
 	s.Backups.handle(router)
+	s.Volumes.handle(router)
 	api.SetSetting.Handle(router, s.Settings.set)
 	api.Supersede.Handle(router, s.Generations.Supersede)
 
@@ -99,11 +102,11 @@ func (s *Server) operations() wire.Router {
 	api.EncryptionStatus.Handle(router, s.Rotation.EncryptionStatus)
 
 	api.ListDeletedVolumes.Handle(router, func(ctx context.Context, _ wire.None) (volumes.DeletedList, error) {
-		return s.Volumes.ListDeleted(ctx), nil
+		return s.Provisioner.ListDeleted(ctx), nil
 	})
-	api.FindDeletedVolume.Handle(router, s.Volumes.FindDeleted)
-	api.UndeleteVolume.Handle(router, s.Volumes.Undelete)
-	api.EraseVolume.Handle(router, s.Volumes.Erase)
+	api.FindDeletedVolume.Handle(router, s.Provisioner.FindDeleted)
+	api.UndeleteVolume.Handle(router, s.Provisioner.Undelete)
+	api.EraseVolume.Handle(router, s.Provisioner.Erase)
 	return router
 }
 
@@ -115,6 +118,7 @@ func (s *Server) Handle(peering wire.Router) {
 	protocol.Backups.Handle(peering, s.Backups.newest)
 	protocol.VerifyBackup.Handle(peering, s.Backups.verifyOwn)
 	protocol.RecoveryKeys.Offer(peering, s.Backups.Backups.KeyFile)
+	maps.Copy(peering, s.Volumes.stewards())
 }
 
 // Listen opens the socket. serve returns when ctx ends.

@@ -59,6 +59,21 @@ func (o Operation[Request, Reply]) Call(ctx context.Context, paths state.Paths, 
 	return reply, err
 }
 
+// Open makes a request after which the connection carries something else. That lasts until ctx ends.
+func Open(ctx context.Context, paths state.Paths, operation string, request any) (wire.Conn, error) {
+	raw, err := (&net.Dialer{}).DialContext(ctx, "unix", paths.ControlSocket())
+	if err != nil {
+		return wire.Conn{}, notRunning(paths)
+	}
+	context.AfterFunc(ctx, func() { _ = raw.Close() })
+	conn := wire.Conn{Conn: raw, Limit: wire.ReplyLimit}
+	if err := conn.Call(ctx, operation, request, nil); err != nil {
+		_ = raw.Close()
+		return conn, err
+	}
+	return conn, nil
+}
+
 func notRunning(paths state.Paths) error {
 	f := finding.New(finding.NotRunning, "Muster is not running on this machine").With("socket", "%s does not answer", paths.ControlSocket())
 	if !paths.HasJoined() {

@@ -109,3 +109,25 @@ const (
 	UndeleteVolume     Operation[volumes.UndeleteRequest, volumes.Undeleted] = "volume-undelete"
 	EraseVolume        Operation[string, volumes.Deleted]                    = "volume-erase"
 )
+
+// The operations on volumes and their backups.
+const (
+	ListVolumes Operation[wire.None, volumes.Listing] = "volume-list"
+	// ListVolumeBackups takes a claim, or "" for all.
+	ListVolumeBackups Operation[string, volumes.Catalog] = "volume-backups"
+	// WeighVolumeJob says what would follow from a job, or fails as its start would.
+	WeighVolumeJob Operation[volumes.Request, Consequences] = "volume-weigh"
+	// FollowVolumeJob takes a job's ID, and replies when that has ended, or after a second. So does CancelVolumeJob.
+	FollowVolumeJob Operation[string, volumes.Job] = "volume-job"
+	CancelVolumeJob Operation[string, volumes.Job] = "volume-cancel"
+
+	backUpVolume  Operation[volumes.Request, volumes.Job] = "volume-backup"
+	restoreVolume Operation[volumes.Request, volumes.Job] = "volume-restore"
+	moveVolume    Operation[volumes.Request, volumes.Job] = "volume-move"
+
+	// ReadVolumeBackups is for Open. It takes a place, whose vault.Remote the connection then is.
+	ReadVolumeBackups = "volume-read-backups"
+)
+
+// StartVolumeJob has the operation that begins each kind, and replies at once.
+var StartVolumeJob = map[volumes.Kind]Operation[volumes.Request, volumes.Job]{volumes.Backup: backUpVolume, volumes.Restore: restoreVolume, volumes.Move: moveVolume}

@@ -28,6 +28,9 @@ var remoteMethods = map[string]string{
 	string(CreateToken):  http.MethodPost, string(RevokeToken): http.MethodPost,
 	string(RemoveMember): http.MethodPost, string(ReplaceMember): http.MethodPost,
 	string(TakeBackup): http.MethodPost, string(VerifyBackup): http.MethodPost,
+
+	string(ListVolumes): http.MethodGet, string(ListVolumeBackups): http.MethodGet, string(WeighVolumeJob): http.MethodGet, string(FollowVolumeJob): http.MethodGet,
+	string(backUpVolume): http.MethodPost, string(restoreVolume): http.MethodPost, string(moveVolume): http.MethodPost,
 }
 
 // Caller performs an operation, of which request and reply are the JSON.

@@ -18,8 +18,8 @@ type RecoveryKey struct {
 	Recipient string `json:"recipient"`
 }
 
-// recoveryKeys returns the cluster's, the one in use first. It makes the first of a cluster, and asks the other servers for any later one.
-func (s *Server) recoveryKeys(ctx context.Context) (Keys, error) {
+// RecoveryKeys returns the cluster's, the one in use first. It makes the first of a cluster, and asks the other servers for any later one.
+func (s *Server) RecoveryKeys(ctx context.Context) (Keys, error) {
 	if s.Roster.Latest.Get().Cluster.Backups.Recipient == "" {
 		if err := s.ReplaceKey(ctx, ""); err != nil {
 			return nil, err
@@ -68,7 +68,7 @@ func (s *Server) FetchKey(ctx context.Context, rotate bool) (RecoveryKey, error)
 	if err != nil {
 		return RecoveryKey{}, err
 	}
-	keys, err := s.recoveryKeys(ctx)
+	keys, err := s.RecoveryKeys(ctx)
 	if err != nil {
 		return RecoveryKey{}, err
 	}
@@ -86,7 +86,7 @@ func (s *Server) keepRecoveryKey(ctx context.Context) error {
 	if cluster.Backups.Recipient == "" && !s.Lead.Get().Own {
 		return nil
 	}
-	_, err := s.recoveryKeys(ctx)
+	_, err := s.RecoveryKeys(ctx)
 	switch {
 	case !finding.Is(err, finding.BackupFailed):
 		return loop.Symptom(err)

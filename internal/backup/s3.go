@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -122,6 +123,54 @@ func (s *S3) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 		return nil, s.explain("read", name, err)
 	}
 	return download{body, s, name}, nil
+}
+
+// Object is a name in a folder of the bucket.
+type Object struct {
+	Name string `json:"name"`
+	Size int64  `json:"size"`
+}
+
+// Objects lists a subfolder, with the folders in it.
+func (s *S3) Objects(ctx context.Context, folder string) (objects []Object, _ error) {
+	const most = 10 * mostObjects
+	prefix := s.prefix + folder + "/"
+	for object := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: prefix}) {
+		if len(objects) == most {
+			object.Err = fmt.Errorf("the folder has over %d objects", most)
+		}
+		if object.Err != nil {
+			return nil, s.explain("list", folder, object.Err)
+		}
+		objects = append(objects, Object{strings.Trim(strings.TrimPrefix(object.Key, prefix), "/"), object.Size})
+	}
+	return objects, s.explain("list", folder, ctx.Err())
+}
+
+// Put is Upload for what is in memory.
+func (s *S3) Put(ctx context.Context, name string, data []byte) error {
+	_, err := s.client.PutObject(ctx, s.bucket, s.prefix+name, bytes.NewReader(data), int64(len(data)),
+		minio.PutObjectOptions{ContentType: "application/octet-stream", SendContentMd5: true, DisableMultipart: true})
+	return s.explain("write", name, err)
+}
+
+// ReadRange returns less than length if the object ends first.
+func (s *S3) ReadRange(ctx context.Context, name string, offset, length int64) ([]byte, error) {
+	var options minio.GetObjectOptions
+	if err := options.SetRange(offset, offset+length-1); err != nil {
+		return nil, err
+	}
+	body, _, _, err := minio.Core{Client: s.client}.GetObject(ctx, s.bucket, s.prefix+name, options)
+	switch answer := minio.ToErrorResponse(err); {
+	case answer.Code == minio.NoSuchKey:
+		return nil, finding.New(finding.NotFound, "there is no object %s", s.Location(name))
+	case answer.StatusCode == http.StatusRequestedRangeNotSatisfiable:
+		return nil, nil
+	case err != nil:
+		return nil, s.explain("read", name, err)
+	}
+	defer body.Close()
+	return io.ReadAll(io.LimitReader(download{body, s, name}, length))
 }
 
 // download tells a connection that broke from a backup that is cut short.

@@ -35,7 +35,7 @@ func (s *scheduler) run(ctx context.Context) error {
 	var triedSlot, triedAt time.Time
 	for {
 		wake := s.server.Roster.Latest.Changed()
-		plan := s.server.plan()
+		plan := s.server.Plan()
 		// The settings have checked the expression.
 		if s.schedule, _ = cron.ParseStandard(plan.Schedule); plan.Off || s.schedule == nil {
 			if !latest.Sleep(ctx, time.Hour, wake) {
@@ -107,13 +107,13 @@ func (s *scheduler) store(ctx context.Context, slot time.Time) error {
 		s.stored, s.storedSlot = entry, slot
 		s.server.Env.Log.Info("took the backup " + entry.Location)
 	}
-	cluster, plan := s.server.Roster.Latest.Get().Cluster, s.server.plan()
+	cluster, plan := s.server.Roster.Latest.Get().Cluster, s.server.Plan()
 	if len(s.server.Config.BackupMistakes) > 0 {
 		// The setting that is left out may have asked for more to be kept.
 		plan.Retention, plan.S3Retention = math.MaxInt, math.MaxInt
 	}
 	pruned := Prune(ctx, DirIn(s.server.Config), cluster.ID, s.stored, plan.Retention, cluster.Restored...)
-	bucket, err := s.server.bucket(ctx)
+	bucket, err := s.server.Bucket(ctx)
 	if bucket != nil {
 		if err = bucket.Upload(ctx, s.stored.Name, s.stored.Location); err == nil {
 			err = Prune(ctx, bucket, cluster.ID, s.stored, cmp.Or(plan.S3Retention, plan.Retention), cluster.Restored...)

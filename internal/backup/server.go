@@ -73,7 +73,7 @@ func (s *Server) report(context.Context) error {
 	}
 	s.Env.Board.Set("backup folder", asWarning(missing))
 	s.Env.Board.Set("backup settings", asWarning(s.checkSettings(*cluster)))
-	if s.plan().Off {
+	if s.Plan().Off {
 		s.Env.Board.Set("backup schedule", nil)
 	} else {
 		s.Env.Board.Set("backup schedule", asWarning(cluster.Backups.Failure.OrNil()))
@@ -116,7 +116,7 @@ func (s *Server) Create(ctx context.Context, path string) (Listing, error) {
 	}
 	_ = s.editRecord(ctx, func(b *roster.Backups) { b.Taken = entry.Created })
 	taken := Listing{Backups: []Entry{entry}, Findings: []*finding.Finding{}}
-	if store, err := s.bucket(ctx); path == "" && (store != nil || err != nil) {
+	if store, err := s.Bucket(ctx); path == "" && (store != nil || err != nil) {
 		if err == nil {
 			err = store.Upload(ctx, entry.Name, entry.Location)
 		}
@@ -136,7 +136,7 @@ func (s *Server) take(ctx context.Context, kind Kind, path string) (entry Entry,
 			err = cmp.Or(host.DiskFull(s.Paths.Data), err)
 		}
 	}()
-	recoveryKeys, err := s.recoveryKeys(ctx)
+	recoveryKeys, err := s.RecoveryKeys(ctx)
 	if err != nil {
 		return entry, err
 	}

@@ -17,8 +17,8 @@ func SettingsInForce(cfg *config.Config, cluster roster.Cluster) (settings Setti
 	return stored.Started(given), whole || given.HasSecrets()
 }
 
-// plan has no keys to S3: see bucket.
-func (s *Server) plan() Plan {
+// Plan has no keys to S3: see Bucket.
+func (s *Server) Plan() Plan {
 	plan, _ := Settings(s.Roster.Latest.Get().Cluster.BackupSettings).Started(s.Config.BackupTexts()).WithoutSecrets().Plan()
 	return plan
 }
@@ -32,13 +32,13 @@ func (s *Server) checkSettings(cluster roster.Cluster) error {
 	return cmp.Or(settings.CheckSwitch(), settings.Check(whole && SettingsIn(s.Config).HasSecrets()))
 }
 
-// bucket is nil if backups stay on the servers. Those of a drill always do: its settings may be a copy of the original's.
-func (s *Server) bucket(ctx context.Context) (*S3, error) {
-	if !s.plan().UseS3 || s.Cluster.Drill {
+// Bucket is nil if backups stay on the servers. Those of a drill always do: its settings may be a copy of the original's.
+func (s *Server) Bucket(ctx context.Context) (*S3, error) {
+	if !s.Plan().UseS3 || s.Cluster.Drill {
 		return nil, nil
 	}
 	// This fetches any that another server has made. Whether they suffice shows next.
-	_, _ = s.recoveryKeys(ctx)
+	_, _ = s.RecoveryKeys(ctx)
 	settings, whole := SettingsInForce(s.Config, *s.Roster.Latest.Get().Cluster)
 	if !whole {
 		return nil, ErrSealed
@@ -70,7 +70,7 @@ func (s *Server) StoreSettings(ctx context.Context) error {
 func (s *Server) EditSettings(ctx context.Context, withSecrets bool, change func(Settings) (Settings, error)) (err error) {
 	keys := KeysOnDisk(s.Paths, *s.Roster.Latest.Get().Cluster)
 	if withSecrets {
-		if keys, err = s.recoveryKeys(ctx); err != nil {
+		if keys, err = s.RecoveryKeys(ctx); err != nil {
 			return err
 		}
 	}

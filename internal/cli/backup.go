@@ -77,13 +77,25 @@ func addKeyFileFlag(cmd *cobra.Command, path *string) {
 
 func backupVerifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "verify FILE|NAME|s3://BUCKET/KEY", Args: cobra.ExactArgs(1), Short: "Read a whole backup, and open its snapshot and its keys",
-		Example: "  muster backup verify cluster.backup --key-file recovery.key",
+		Use: "verify FILE|NAME|s3://BUCKET/KEY|NAMESPACE/CLAIM", Short: "Read a whole backup, and open its snapshot and its keys; or read a volume's backups",
+		Example: "  muster backup verify cluster.backup --key-file recovery.key\n  muster backup verify shop/data\n  muster backup verify --volumes",
 	}
-	var keyFile string
+	var keyFile, from string
+	allVolumes := cmd.Flags().Bool("volumes", false, "read volumes' backups: the claim's or, with none named, all")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if *allVolumes || from != "" {
+			return cobra.MaximumNArgs(1)(cmd, args)
+		}
+		return cobra.ExactArgs(1)(cmd, args)
+	}
+	addFromFlag(cmd, &from)
 	addKeyFileFlag(cmd, &keyFile)
 	console.AddOutputFlag(cmd)
 	return withSettings(cmd, config.Backup, func(cmd *cobra.Command, cfg *config.Config, args []string) error {
+		source := offline.VolumeBackups{Config: cfg, From: from, KeyFile: keyFile}
+		if claim, isAboutVolumes := volumesToVerify(&source, *allVolumes, strings.Join(args, "")); isAboutVolumes {
+			return verifyVolumes(cmd, source, claim)
+		}
 		programs, err := unpackTool(cfg, payload.Datastore)
 		if err != nil {
 			return err

@@ -14,11 +14,13 @@ import (
 )
 
 func leaveCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "leave", Short: "Leave the cluster cleanly, then wipe this node", Example: "  muster leave --yes"}
+	addMoveToFlag(cmd)
 	return wiping{
 		consequence: "This takes the node out of its cluster, stops its pods and deletes its state in %s.",
 		leaves:      func(*config.Config) bool { return true },
 		last:        retire,
-	}.command(&cobra.Command{Use: "leave", Short: "Leave the cluster cleanly, then wipe this node", Example: "  muster leave --yes"})
+	}.command(cmd)
 }
 
 func resetCommand() *cobra.Command {

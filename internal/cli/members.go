@@ -20,12 +20,23 @@ import (
 
 func nodeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "node", Aliases: []string{"nodes"}, Short: "List, remove and replace the cluster's members", Example: "  muster node list"}
+	remove := &cobra.Command{
+		Use: "remove NAME", Aliases: []string{"rm", "delete"}, Short: "Take a member out of the cluster, as `kubectl delete node` does",
+		Example: "  muster node remove pi-4\n  muster node remove pi-4 --move-to pi-5",
+	}
+	addMoveToFlag(remove)
 	cmd.AddCommand(
 		reporting(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the members", Example: "  muster node list -o json"}, api.ListMembers, printMembers),
-		changeMember(&cobra.Command{
-			Use: "remove NAME", Aliases: []string{"rm", "delete"}, Short: "Take a member out of the cluster, as `kubectl delete node` does", Example: "  muster node remove pi-4",
-		}, api.RemoveMember,
+		changeMember(remove, api.RemoveMember,
 			func(cmd *cobra.Command, name string) (string, error) {
+				// Volumes are moved only for a removal that is allowed.
+				_, err := ask(cmd, api.WeighRemoval, name)
+				if err == nil {
+					err = offerMove(cmd, name)
+				}
+				if err != nil {
+					return "", err
+				}
 				weighed, err := ask(cmd, api.WeighRemoval, name)
 				return strings.Join(weighed.Consequences, "\n"), err
 			},

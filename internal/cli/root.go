@@ -91,7 +91,7 @@ func newRoot() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	root.AddCommand(versionCommand(), completionCommand(), applyStepCommand(), beforeUpgradeCommand())
+	root.AddCommand(versionCommand(), completionCommand(), applyStepCommand(), beforeUpgradeCommand(), thawCommand())
 	root.SetHelpCommand(&cobra.Command{
 		Use: "help [COMMAND]", Short: "Explain a command", Example: "  muster help token create",
 		RunE: func(_ *cobra.Command, words []string) error {

@@ -15,7 +15,9 @@ import (
 )
 
 func volumeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "volume", Aliases: []string{"volumes"}, Short: "Bring deleted volumes back", Example: "  muster volume deleted"}
+	cmd := &cobra.Command{Use: "volume", Aliases: []string{"volumes"}, Short: "List, back up, restore and move volumes, and bring deleted ones back", Example: "  muster volume list"}
+	list := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the volumes, each with its node, its size and its last backup", Example: "  muster volume list"}
+	cmd.AddCommand(reporting(list, api.ListVolumes, printVolumes), volumeBackupCommand(), volumeBackupsCommand(), volumeRestoreCommand(), volumeMoveCommand(), volumeExportCommand())
 	deleted := &cobra.Command{Use: "deleted", Short: "List the deleted volumes that can still be had back", Example: "  muster volume deleted"}
 	cmd.AddCommand(reporting(deleted, api.ListDeletedVolumes, printDeletedVolumes), volumeUndeleteCommand(), volumeEraseCommand())
 	return cmd
@@ -24,7 +26,7 @@ func volumeCommand() *cobra.Command {
 func printDeletedVolumes(out io.Writer, list volumes.DeletedList) {
 	rows := [][]string{{"CLAIM", "NODE", "DELETED", "KEPT UNTIL", "VOLUME"}}
 	for _, one := range list.Volumes {
-		until := "-"
+		until := "it is erased"
 		if !one.Until.IsZero() {
 			until = clock.Stamp(one.Until)
 		}

@@ -3,15 +3,20 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/addon/volumes"
+	"muster/internal/api"
 	"muster/internal/backup"
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/offline"
+	"muster/internal/roster"
 	"muster/internal/state"
+	"muster/internal/wire"
 )
 
 // wiping describes a command that asks, leaves the cluster, and wipes the node.
@@ -39,6 +44,9 @@ func (w wiping) command(cmd *cobra.Command) *cobra.Command {
 			return err
 		}
 		leaves := !force && w.leaves(cfg)
+		if err := mindVolumes(cmd, cfg); err != nil {
+			return err
+		}
 		if !leaves && offline.HoldsData(cfg) {
 			if err := saveLastCopy(cmd, cfg, force, purge); err != nil {
 				return err
@@ -69,6 +77,32 @@ func (w wiping) command(cmd *cobra.Command) *cobra.Command {
 		}
 		return w.last(cmd)
 	})
+}
+
+// mindVolumes names those that a cluster which goes on would lose. Only a server can move them, since an agent may not put data on other nodes.
+func mindVolumes(cmd *cobra.Command, cfg *config.Config) error {
+	membership, _ := state.NewPaths(cfg.DataDir).LoadMembership()
+	if !offline.CanLeave(cfg) || membership.Removed != nil {
+		return nil
+	}
+	name, claims := membership.Self.Name, offline.ClaimsHere(cfg)
+	if to := cmd.Flags().Lookup("move-to"); to != nil && membership.Self.Role == roster.Server {
+		if err := offerMove(cmd, name); err != nil {
+			return err
+		}
+		if list, err := ask(cmd, api.ListVolumes, wire.None{}); err == nil {
+			claims = slices.DeleteFunc(claims, func(claim string) bool {
+				return !slices.ContainsFunc(list.Volumes, func(v volumes.Listed) bool { return v.Claim == claim && v.Node == name })
+			})
+		}
+	} else if to != nil && to.Changed {
+		return finding.New(finding.NotAllowed, "this machine is an agent, and only servers can move volumes").
+			WithFix("on a server, run %s; then run this command with no --move-to", finding.Command("muster", "node", "remove", name, "--move-to", to.Value.String()))
+	}
+	if len(claims) > 0 {
+		fmt.Fprintln(cmd.ErrOrStderr(), finding.Printable(volumes.Stranded(name, claims, true)))
+	}
+	return nil
 }
 
 const purgeConsequence = "\nWith --purge, the backups, recovery keys, volumes and set-aside data in that folder are deleted too, for good."

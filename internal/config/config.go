@@ -103,6 +103,8 @@ type Config struct {
 	FlannelExternalIP bool
 	// RoutedNetworks may send packets straight to pods and ClusterIPs.
 	RoutedNetworks []netip.Prefix
+	// LoadBalancerPool has the addresses that Services may get.
+	LoadBalancerPool []address.Span
 	// Disable and Enable name add-ons and manifests. Switches has them with the rest of their kind.
 	Disable, Enable                                               []string
 	DisableNetworkPolicy, DisableHelmController, DisableKubeProxy bool

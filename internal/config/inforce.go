@@ -35,7 +35,7 @@ func (c *Config) InForce() []Shown {
 		"cluster-cidr": cluster.ClusterCIDRs, "service-cidr": cluster.ServiceCIDRs, "cluster-dns": cluster.ClusterDNS, "cluster-domain": cluster.ClusterDomain,
 		"tls-san": cluster.TLSSANs, "name-reuse": cluster.NameReuse, "cert-lifetime": cluster.CertLifetime, "flannel-backend": cluster.Backend(),
 		"flannel-external-ip": cluster.OverlayIsExternal(), "disable": cluster.Disabled, "enable": cluster.Enabled, "default-local-storage-path": cluster.LocalStoragePath,
-		"routed-networks": cluster.RoutedNetworks, "audit": cluster.Audit, "oidc": cluster.OIDC, "pod-security": cluster.PodSecurity,
+		"routed-networks": cluster.RoutedNetworks, "load-balancer-pool": cluster.LoadBalancerPool, "audit": cluster.Audit, "oidc": cluster.OIDC, "pod-security": cluster.PodSecurity,
 	})
 	for _, stored := range ShowBackups(membership.Cluster.BackupSettings) {
 		if !c.Given(stored.Key) {

@@ -38,7 +38,7 @@ var lastings = map[lasting][]string{
 	unlessWritten: append([]string{"node-label", "node-taint", "resolv-conf", "pause-image", "default-runtime", "private-registry", "write-kubeconfig", "etcd-snapshot-dir", KubeletArg, proxyArg}, inheritedArguments...),
 	inCluster: {
 		"agent-token", "agent-token-file", "tls-san", "advertise-address", "cluster-cidr", "service-cidr", "cluster-dns", "cluster-domain", "name-reuse", "cert-lifetime", "audit", "oidc", "pod-security",
-		"flannel-backend", "flannel-external-ip", "disable", "enable", "disable-helm-controller", "disable-kube-proxy", "default-local-storage-path",
+		"flannel-backend", "flannel-external-ip", "disable", "enable", "disable-helm-controller", "disable-kube-proxy", "default-local-storage-path", "load-balancer-pool",
 		"etcd-snapshot-schedule-cron", "etcd-snapshot-retention", "etcd-s3", "etcd-s3-endpoint", "etcd-s3-endpoint-ca", "etcd-s3-insecure", "etcd-s3-skip-ssl-verify",
 		"etcd-s3-retention", "etcd-s3-bucket", "etcd-s3-region", "etcd-s3-folder", "etcd-s3-access-key", "etcd-s3-secret-key", "etcd-s3-session-token",
 	},
@@ -56,7 +56,7 @@ func (s *setting) lasts() lasting {
 
 // takesNone reports whether the setting outlasts its source, and so needs a word that empties it.
 func (s *setting) takesNone() bool {
-	return s.lasts() == unlessWritten || s.key == "routed-networks" || s.shape == single && strings.HasPrefix(s.key, "etcd-s3-")
+	return s.lasts() == unlessWritten || s.key == "routed-networks" || s.key == "load-balancer-pool" || s.shape == single && strings.HasPrefix(s.key, "etcd-s3-")
 }
 
 // Remembered is the origin of a value that an earlier start was given, or that a server has inherited.

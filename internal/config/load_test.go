@@ -159,6 +159,7 @@ func TestEverySettingFromEverySource(t *testing.T) {
 		"cert-lifetime":               {"2D", "CertLifetime", "48h0m0s"},
 		"flannel-backend":             {"Host-GW", "FlannelBackend", "host-gw"},
 		"flannel-external-ip":         {"true", "FlannelExternalIP", "true"},
+		"load-balancer-pool":          {"192.0.2.240/30", "LoadBalancerPool", "[192.0.2.240-192.0.2.243]"},
 		"routed-networks":             {"192.0.2.0/24,::/0", "RoutedNetworks", "[192.0.2.0/24 ::/0]"},
 		"disable":                     {"ServiceLB,coredns", "Disable", "[servicelb coredns]"},
 		"enable":                      {"traefik", "Enable", "[traefik]"},

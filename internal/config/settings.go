@@ -275,8 +275,13 @@ var nodeSettings = []*setting{
 		apply: addRoutedNetwork,
 	},
 	{
+		key: "load-balancer-pool", placeholder: "RANGE", shape: group, serverOnly: true,
+		help:  "give each LoadBalancer Service an address of its own from these, written FIRST-LAST or as a CIDR; none for no pool",
+		apply: collect(address.ParseSpan, func(c *Config) *[]address.Span { return &c.LoadBalancerPool }),
+	},
+	{
 		key: "disable", placeholder: "NAME", shape: list, serverOnly: true,
-		help:  "turn off coredns, servicelb, local-storage, metrics-server, traefik, runtimes, component-metrics, or a manifest or a folder of them",
+		help:  "turn off coredns, servicelb, local-storage, metrics-server, traefik, runtimes, component-metrics, image-sharing, or a manifest or a folder of them",
 		apply: collect(parseAddon, func(c *Config) *[]string { return &c.Disable }),
 	},
 	{

@@ -23,6 +23,10 @@ type table = map[string]any
 
 func (r Runtime) snapshotter() string { return cmp.Or(r.Snapshotter, "overlayfs") }
 
+func (r Runtime) hostsDirs() []string {
+	return []string{registries.HostsDir(r.Paths), "/etc/containerd/certs.d", "/etc/docker/certs.d"}
+}
+
 // linkBundles has the containers' roots lie where a pod with users of its own can reach them. containerd finds running
 // pods by the link, whichever release starts it. A folder that has some in it stays until they have ended.
 func (r Runtime) linkBundles() error {
@@ -128,7 +132,7 @@ func (r Runtime) settings(handlers []Handler, imports []string) table {
 				"image_pull_with_sync_fs": true,
 				"use_local_image_pull":    true,
 				// These are read at every pull. The first that knows the registry counts.
-				"registry": table{"config_path": registries.HostsDir(r.Paths) + ":/etc/containerd/certs.d:/etc/docker/certs.d"},
+				"registry": table{"config_path": strings.Join(r.hostsDirs(), ":")},
 			},
 			"io.containerd.cri.v1.runtime": table{
 				"restrict_oom_score_adj":                 r.RestrictOOMScore,

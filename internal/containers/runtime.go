@@ -5,12 +5,15 @@ package containers
 
 import (
 	"context"
+	"encoding/json"
 	"os"
 	"strings"
 
+	"muster/contract"
 	"muster/internal/host"
 	"muster/internal/payload"
 	"muster/internal/registries"
+	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/supervise"
 )
@@ -45,6 +48,8 @@ type Runtime struct {
 	// Forwarder, if set, is the listening socket of the registries' forwarder,
 	// which runs in containerd's process.
 	Forwarder *os.File
+	// SharesAs, if set, is the member as which that process shares images.
+	SharesAs *roster.Peer
 }
 
 // Process describes containerd to the supervisor. Pods outlive it: their shims
@@ -69,7 +74,24 @@ func (r Runtime) Process() supervise.Process {
 		process.Files = []*os.File{r.Forwarder}
 		process.Env = append(process.Env, "MUSTER_REGISTRY_ROUTES="+registries.RoutesFile(r.Paths))
 	}
+	if r.SharesAs != nil {
+		text, _ := json.Marshal(contract.ImageSharing{
+			Containerd: r.Paths.ContainerdSocket(), Kubelet: r.imageSocket(), Shelf: shelfSocket(r.Paths), Members: membersSocket(r.Paths),
+			Snapshotter: r.snapshotter(), HostsDirs: r.hostsDirs(), Self: r.SharesAs.ID, Server: r.SharesAs.Role == roster.Server,
+		})
+		process.Env = append(process.Env, contract.SharingVariable+"="+string(text))
+	}
 	return process
+}
+
+func (r Runtime) imageSocket() string { return r.Paths.InRun("images.sock") }
+
+// ImageEndpoint is where the kubelet is to ask for images.
+func (r Runtime) ImageEndpoint() string {
+	if r.SharesAs == nil || r.Outside != "" {
+		return r.Endpoint()
+	}
+	return "unix://" + r.imageSocket()
 }
 
 // searchPath leads to the shim and runc. They are not named in the configuration, which containerd would store with every container for good.

@@ -26,7 +26,7 @@ const traefikManifest = "/built-in/traefik"
 
 // builtinAddons are the names that switch an add-on, and never a user's file that replaces it.
 var builtinAddons = []string{
-	roster.CoreDNS, roster.ServiceLB, roster.LocalStorage, roster.MetricsServer, roster.NetworkPolicy, roster.HelmController, roster.KubeProxy, roster.Traefik, roster.Kubeadm,
+	roster.CoreDNS, roster.ServiceLB, roster.LocalStorage, roster.MetricsServer, roster.NetworkPolicy, roster.HelmController, roster.KubeProxy, roster.Traefik, roster.Kubeadm, roster.ImageSharing,
 }
 
 // keepAddons applies the manifests of all servers, and serves the HelmChart objects.

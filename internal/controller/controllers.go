@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"muster/internal/addon/charts"
+	"muster/internal/addon/volumes"
+	"muster/internal/backup"
 	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/keys"
@@ -38,7 +40,16 @@ type Controllers struct {
 	// Ask makes a request of a member, and Sign issues certificates to one.
 	Ask  func(ctx context.Context, id, messageType string, request, reply any) error
 	Sign func(ctx context.Context, id string, requests kube.Requests) (kube.Certificates, error)
+	// Places and BackupPlan are for volumes' backups.
+	Places     *volumes.Places
+	BackupPlan func() backup.Plan
+	Senses     Senses
+
+	steward latest.Value[*volumes.Steward]
 }
+
+// Steward is nil unless this server leads.
+func (c *Controllers) Steward() latest.View[*volumes.Steward] { return &c.steward }
 
 // Run returns when ctx ends.
 func (c *Controllers) Run(ctx context.Context) {
@@ -63,7 +74,11 @@ func (c *Controllers) lead(ctx context.Context) {
 	var addons sync.WaitGroup
 	defer addons.Wait()
 	addons.Go(func() { c.keepAddons(ctx) })
-	c.Env.Keep(ctx, slices.Concat(c.objects(), c.network(), c.stockKubelets(), c.volumes())...)
+	steward := &volumes.Steward{Client: c.Client, Members: c.Roster.Latest.Get, Places: c.Places, Plan: c.BackupPlan, Log: c.Env.Log}
+	defer steward.Lead(ctx)()
+	c.steward.Set(steward)
+	defer c.steward.Set(nil)
+	c.Env.Keep(ctx, slices.Concat(c.objects(), c.network(), c.stockKubelets(), c.volumes(steward), c.lostNodes())...)
 }
 
 // withAPI makes a loop that needs the API. While none is up that is the finding, and the loop has nothing to add.

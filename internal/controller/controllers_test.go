@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"muster/contract"
+	"muster/internal/backup"
 	"muster/internal/join"
 	"muster/internal/keys"
 	"muster/internal/kube/kubetest"
@@ -30,6 +32,9 @@ type server struct {
 	api       *kubetest.API
 	manifests *Manifests
 	lead      latest.Value[roster.Lead]
+	// heard and echo are what the leader senses of other machines.
+	heard latest.Value[map[string]string]
+	echo  latest.Value[error]
 	// actions has each run of Helm so far.
 	actions latest.Value[[]*helmAction]
 }
@@ -55,7 +60,12 @@ func scenario(t *testing.T, story func(t *testing.T, s *server)) {
 		testkit.Go(t, (&Controllers{
 			Env: s.env, Node: s.Node, Roster: s.Roster, Lead: &s.lead, Presence: join.NewPresence(), Trust: keys.NewTrust(s.Record), Ready: &ready,
 			Client: s.api.Client(), Routes: &s.Keeper.Routes, Manifests: s.manifests, Helm: s.helm,
-			Ask: func(context.Context, string, string, any, any) error { return nil },
+			Ask:        func(context.Context, string, string, any, any) error { return nil },
+			BackupPlan: func() backup.Plan { return backup.Plan{Off: true} },
+			Senses: Senses{
+				Heard: func() map[string]string { return s.heard.Get() }, HeardElsewhere: func(context.Context) map[string]string { return nil }, Answers: func(string) bool { return false },
+				Echo: func(context.Context, netip.Addr, int) (time.Duration, error) { return 0, s.echo.Get() },
+			},
 		}).keepKubernetes)
 		settle()
 		story(t, s)

@@ -2,6 +2,8 @@ package controller
 
 import (
 	"context"
+	"fmt"
+	"net/netip"
 	"slices"
 
 	"muster/internal/addon/metrics"
@@ -12,6 +14,7 @@ import (
 	"muster/internal/link"
 	"muster/internal/loop"
 	"muster/internal/pki"
+	"muster/internal/protocol"
 	"muster/internal/roster"
 )
 
@@ -47,7 +50,7 @@ func (c *Controllers) objects() []loop.Loop {
 
 // network is the servers' side of NetworkPolicy and of Services of type LoadBalancer.
 func (c *Controllers) network() []loop.Loop {
-	rights, balancers := &kube.PolicyRights{Client: c.Client}, &kube.LoadBalancers{Client: c.Client}
+	rights, balancers := &kube.PolicyRights{Client: c.Client}, &kube.LoadBalancers{Client: c.Client, Probe: c.probeAddress}
 	return []loop.Loop{
 		c.watch("NetworkPolicies", rights.Watch),
 		c.withAPI("rights for NetworkPolicy", func(ctx context.Context) error { return rights.Apply(ctx, c.runs(roster.NetworkPolicy)) }, &c.Roster.Latest, &rights.Policies),
@@ -63,17 +66,49 @@ func (c *Controllers) network() []loop.Loop {
 	}
 }
 
+// probeAddress asks the members, some at a time, until one is on the address's LAN.
+func (c *Controllers) probeAddress(ctx context.Context, addr netip.Addr) error {
+	members := slices.DeleteFunc(c.Roster.Latest.Get().In(roster.Active), func(m *roster.Member) bool { return m.NoPods || m.Kubeadm })
+	for some := range slices.Chunk(members, protocol.ParallelRequests) {
+		replies := make(chan protocol.AddressOwner, len(some))
+		asking, cancel := context.WithTimeout(ctx, protocol.PeerTimeout)
+		defer cancel()
+		for _, member := range some {
+			go func() {
+				var reply protocol.AddressOwner
+				if c.Ask(asking, member.ID, string(protocol.WhoHas), addr, &reply) != nil {
+					reply = protocol.AddressOwner{}
+				}
+				replies <- reply
+			}()
+		}
+		var onLAN bool
+		for range some {
+			reply := <-replies
+			if onLAN = onLAN || reply.OnLAN; reply.MAC != "" {
+				return fmt.Errorf("%s is in use by the machine with the MAC %.32s", addr, reply.MAC)
+			}
+		}
+		if onLAN {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s is %w", addr, kube.ErrOnNoLAN)
+}
+
 // Provisioner returns one with no memory.
 func (c *Controllers) Provisioner() *volumes.Provisioner {
 	return &volumes.Provisioner{Client: c.Client, Members: c.Roster.Latest.Get, Ask: c.Ask}
 }
 
-func (c *Controllers) volumes() []loop.Loop {
+func (c *Controllers) volumes(steward *volumes.Steward) []loop.Loop {
 	provisioner := c.Provisioner()
 	return []loop.Loop{
 		c.watch("watch of claims", provisioner.WatchClaims),
 		c.watch("watch of volumes", provisioner.WatchVolumes),
 		c.withAPI("claims", provisioner.SyncClaims, &provisioner.ClaimsChanged, &c.Roster.Latest),
 		c.withAPI("reclaiming volumes", provisioner.SyncVolumes, &provisioner.VolumesChanged, &c.Roster.Latest, &c.Presence.Changed),
+		c.withAPI("volumes' backups", steward.KeepSchedule, &steward.Ended, &c.Roster.Latest),
+		c.withAPI("moved volumes", func(ctx context.Context) error { return loop.Symptom(steward.Settle(ctx)) }, &steward.Relocated, &c.Presence.Changed),
 	}
 }

@@ -20,12 +20,27 @@ var workloadsCatalog = []Declaration{
 	{
 		Code: VolumeMissing, Kind: "Workloads", Severity: Warning,
 		Meaning: "The directory of a local-path volume is gone from its node, as after a reimage. Its pods do not start, and it is never made again empty.",
-		Fix:     "copy the directory back under another name, and rename it once it is whole; or delete the claim to start afresh",
+		Fix:     "restore the volume from a backup; or copy the directory back under another name, and rename it once it is whole; or delete the claim to start afresh",
 	},
 	{
 		Code: VolumeStuck, Kind: "Workloads", Severity: Warning,
-		Meaning: "The directory of a deleted volume cannot be erased, or cannot be put back for a volume that is in use again.",
+		Meaning: "The directory of a deleted volume cannot be erased, or cannot be put back for a volume that is in use again. Or something holds up the end of a move or a restore.",
 		Fix:     "remove the cause; it is tried again by itself",
+	},
+	{
+		Code: VolumeUnprotected, Kind: "Workloads", Severity: Warning,
+		Meaning: "A volume has no backup on another machine or in S3, so its data would be lost with its node.",
+		Fix:     "add a node or S3, and a backup follows by itself; or, if the data can be made again, annotate the claim with muster/backup=false",
+	},
+	{
+		Code: VolumeCopyFailed, Kind: "Workloads", Severity: Error,
+		Meaning: "A backup, a restore or a move of a volume did not come to its end. The volume and its earlier backups are as they were.",
+		Fix:     "remove the cause, and run the command again",
+	},
+	{
+		Code: AddressTaken, Kind: "Workloads", Severity: Warning,
+		Meaning: "A machine outside the cluster answers for an address of the load balancers' pool that a Service has. No node takes the address up while it does.",
+		Fix:     "give the machine with that MAC another address, and keep the pool out of the DHCP server's range",
 	},
 	{
 		Code: OverlayUnencrypted, Kind: "Workloads", Severity: Warning,

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// reconnectGrace is how long a server that has just started takes every member for online.
-	reconnectGrace = 10 * time.Second
+	// ReconnectGrace is how long a server that has just started takes every member for online.
+	ReconnectGrace = 10 * time.Second
 	// challengeTimeout is how long a holder has to answer when its name or key is claimed.
 	challengeTimeout = 1500 * time.Millisecond
 	// cloneWait keeps a known copy from slipping in while the original reboots.
@@ -123,6 +123,28 @@ func (p *Presence) Attached() (ids []string) {
 	return ids
 }
 
+// Started is when this server did.
+func (p *Presence) Started() time.Time { return p.started }
+
+// Heard returns the members from which something has come as lately as it does from a live one: each one's instance by its ID.
+func (p *Presence) Heard() map[string]string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	heard := make(map[string]string, len(p.members))
+	for id, member := range p.members {
+		if member.current != nil && member.current.session != nil && !member.current.session.IsSilent() {
+			heard[id] = member.current.instance
+		}
+	}
+	return heard
+}
+
+// Answers is Verify, and drops no session.
+func (p *Presence) Answers(id string) bool {
+	session := p.Session(id)
+	return session != nil && session.Answers(challengeTimeout)
+}
+
 // Connected implements roster.Presence.
 func (p *Presence) Connected(id string) bool {
 	return p.Session(id) != nil || (p.Reaches != nil && p.Reaches(id))
@@ -144,7 +166,7 @@ func (p *Presence) Online(id string) bool {
 
 // awaits reports whether this server has only just started, and has not yet heard of a member that it last saw then.
 func (p *Presence) awaits(lastSeen time.Time) bool {
-	return lastSeen.IsZero() && time.Since(p.started) < reconnectGrace
+	return lastSeen.IsZero() && time.Since(p.started) < ReconnectGrace
 }
 
 // Seen returns when the member was last connected: now, if it is; zero, if not since this server started.

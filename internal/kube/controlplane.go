@@ -94,6 +94,8 @@ func (c ControlPlane) apiFlags(etcdURL string) map[string]string {
 		"allow-privileged":         "true",
 		"profiling":                "false",
 
+		"default-unreachable-toleration-seconds": strconv.Itoa(unsaidToleration),
+
 		"anonymous-auth":              "false",
 		"enable-bootstrap-token-auth": "true",
 		"authorization-mode":          "Node,RBAC",

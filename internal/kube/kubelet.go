@@ -49,6 +49,7 @@ type Kubelet struct {
 	Self            roster.Peer
 	Settings        roster.Settings
 	RuntimeEndpoint string
+	ImageEndpoint   string
 	ResolvConf      string
 	SystemdCgroups  bool
 	ExtraArgs       []string
@@ -91,6 +92,7 @@ func (k Kubelet) config() object {
 		// A server makes the whole Node, and a deleted one must stay deleted.
 		"registerNode":             false,
 		"containerRuntimeEndpoint": k.RuntimeEndpoint,
+		"imageServiceEndpoint":     k.ImageEndpoint,
 		"staticPodPath":            k.Cache.Paths.StaticPods(),
 		"volumePluginDir":          volumePluginDir,
 

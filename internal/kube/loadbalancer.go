@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"muster/contract"
 	"muster/internal/clock"
 	"muster/internal/latest"
 	"muster/internal/roster"
@@ -26,7 +29,7 @@ const (
 	warnAgainAfter = 30 * time.Minute
 )
 
-// LoadBalancers shares out the nodes' ports among Services of type LoadBalancer,
+// LoadBalancers shares out the pool's addresses, or the nodes' ports, among Services of type LoadBalancer,
 // and writes their status and Events. The nodes carry the traffic.
 type LoadBalancers struct {
 	Client *Client
@@ -34,7 +37,33 @@ type LoadBalancers struct {
 	Services latest.Value[map[string]service]
 	Nodes    latest.Value[map[string]balancingNode]
 
+	// Probe has a node ask the address's LAN who has it.
+	Probe func(context.Context, netip.Addr) error
+
 	warned map[warning]time.Time
+	// probed has the addresses that were lately found unfit.
+	probed map[netip.Addr]probed
+}
+
+type probed struct {
+	at      time.Time
+	refusal error
+}
+
+// prober asks the LAN about an address once a round, and after a refusal once a minute.
+func (l *LoadBalancers) prober(ctx context.Context) func(netip.Addr) error {
+	if l.probed == nil {
+		l.probed = map[netip.Addr]probed{}
+	}
+	maps.DeleteFunc(l.probed, func(_ netip.Addr, last probed) bool {
+		return last.refusal == nil || time.Since(last.at) > 50*time.Second
+	})
+	return func(addr netip.Addr) error {
+		if _, known := l.probed[addr]; !known {
+			l.probed[addr] = probed{time.Now(), l.Probe(ctx, addr)}
+		}
+		return l.probed[addr].refusal
+	}
 }
 
 type warning struct{ uid, reason, message string }
@@ -69,7 +98,7 @@ func (l *LoadBalancers) Sync(ctx context.Context, members *roster.State) (err er
 	services, nodes := l.Services.Get(), l.Nodes.Get()
 	var decided map[string]balancing
 	if members.Cluster.Settings.Runs(roster.ServiceLB) {
-		decided = balance(services, members, nodes)
+		decided = balance(services, members, nodes, l.prober(ctx))
 	}
 	if len(decided) > 0 && nodes == nil {
 		return nil
@@ -103,8 +132,14 @@ func (b balancing) status(s service, now time.Time) object {
 	if b.warnings[portConflict] != "" {
 		condition.Status, condition.Reason = metav1.ConditionFalse, portConflict
 	}
+	if b.pooled {
+		condition.Reason = contract.PoolReason
+		if len(b.warnings) > 0 {
+			condition.Status = metav1.ConditionFalse
+		}
+	}
 	if old := s.condition(); old != nil && old.Status == condition.Status {
-		if old.Message == condition.Message && slices.Equal(s.Status.LoadBalancer.Ingress, b.ingress) {
+		if old.Message == condition.Message && old.Reason == condition.Reason && slices.Equal(s.Status.LoadBalancer.Ingress, b.ingress) {
 			return nil
 		}
 		condition.LastTransitionTime = old.LastTransitionTime

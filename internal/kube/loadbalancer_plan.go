@@ -38,12 +38,15 @@ type service struct {
 	Metadata struct {
 		Namespace, Name, UID, ResourceVersion string
 		CreationTimestamp                     metav1.Time
+		Annotations                           poolAnnotations
 	}
 	Spec struct {
-		Type              string
-		LoadBalancerClass *string
-		IPFamilies        []string
-		Ports             []struct {
+		Type                                  string
+		LoadBalancerClass                     *string
+		IPFamilies                            []string
+		LoadBalancerIP, ExternalTrafficPolicy string
+		Selector                              map[string]string
+		Ports                                 []struct {
 			Protocol       string
 			Port, NodePort uint16
 		}
@@ -104,6 +107,7 @@ type balancingNode struct {
 			Report string `json:"muster/load-balancer"`
 		}
 	}
+	Spec   struct{ Taints []Taint }
 	Status struct{ Conditions []nodeCondition }
 }
 
@@ -121,7 +125,8 @@ func entrancesOf(members *roster.State, nodes map[string]balancingNode) (entranc
 	for _, member := range members.In(roster.Active) {
 		node, e := nodes[member.Name], entrance{member: member}
 		_, excluded := node.Metadata.Labels[excludedLabel]
-		if !excluded && slices.Contains(node.Status.Conditions, nodeCondition{"Ready", "True"}) &&
+		lost := slices.ContainsFunc(node.Spec.Taints, func(t Taint) bool { return t.Key == LostTaint })
+		if !excluded && !lost && slices.Contains(node.Status.Conditions, nodeCondition{"Ready", "True"}) &&
 			json.Unmarshal([]byte(node.Metadata.Annotations.Report), &e) == nil {
 			entrances = append(entrances, e)
 		}
@@ -145,20 +150,23 @@ type balancing struct {
 	held     []string
 	ingress  []ingress
 	warnings map[string]string
+	// pooled is set for a Service that is to have addresses of its own, and so holds no port.
+	pooled bool
 }
 
 // balance decides for each Service that wants a load balancer.
-func balance(services map[string]service, members *roster.State, nodes map[string]balancingNode) map[string]balancing {
+func balance(services map[string]service, members *roster.State, nodes map[string]balancingNode, isFree func(netip.Addr) error) map[string]balancing {
 	wanting := slices.DeleteFunc(slices.Collect(maps.Values(services)), func(s service) bool { return !s.wantsBalancer() })
 	slices.SortFunc(wanting, func(a, b service) int {
 		// Times are whole seconds. Resource versions are numbers that grow.
 		left, right := a.Metadata.ResourceVersion, b.Metadata.ResourceVersion
 		return cmp.Or(a.Metadata.CreationTimestamp.Compare(b.Metadata.CreationTimestamp.Time), len(left)-len(right), cmp.Compare(left, right))
 	})
+	decided := allot(slices.DeleteFunc(slices.Clone(wanting), func(s service) bool { return !s.fits(members.Cluster.Settings.LoadBalancerPool) }), members, isFree)
+	wanting = slices.DeleteFunc(wanting, func(s service) bool { return decided[s.key()].pooled })
 	holders := holdersOf(wanting)
 	reserved, nodePorts := reservedPorts(members), nodePortsOf(services)
 	entrances := entrancesOf(members, nodes)
-	decided := map[string]balancing{}
 	for _, s := range wanting {
 		b := balancing{warnings: map[string]string{}}
 		var conflicts []string

@@ -64,7 +64,7 @@ func TestWhichServiceHoldsAPort(t *testing.T) {
 		"SCTP":            {asking{}, asking{ports: "SCTP/9"}, "", "only TCP and UDP"},
 	} {
 		c.a.name, c.b.name = "a", "b"
-		b := balance(servicesOf(t, c.a, c.b), rosterOf(settings, server), nil)["shop/b"]
+		b := balance(servicesOf(t, c.a, c.b), rosterOf(settings, server), nil, nil)["shop/b"]
 		if warning := b.warnings[portConflict]; strings.Join(b.held, " ") != c.held || !strings.Contains(warning, c.warning) || (warning == "") != (c.warning == "") {
 			t.Errorf("%s: got %+v", name, b)
 		}
@@ -88,7 +88,7 @@ func TestWhichNodesAreListed(t *testing.T) {
 			"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, n.label, n.report, n.ready)
 	}
 	services := servicesOf(t, asking{name: "web", ports: "TCP/80 TCP/443"})
-	b := balance(services, members, nodes)["shop/web"]
+	b := balance(services, members, nodes, nil)["shop/web"]
 	testkit.Equal(t, fmt.Sprint(b.ingress), "[{198.51.100.7 Proxy} {192.0.2.1 Proxy}]")
 	if !strings.HasPrefix(b.warnings[portInUse], "a host process or a pod's hostPort has TCP port 80 on nginx:") {
 		t.Errorf("the warnings are %v", b.warnings)

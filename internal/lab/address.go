@@ -70,10 +70,13 @@ func (s Segment) addresses(family Family, number int) []netip.Prefix {
 	return prefixes
 }
 
-// Gateways returns the switch's own addresses on the segment, IPv4 first.
-func (s Segment) Gateways(family Family) []netip.Addr {
-	return bare(s.addresses(family, gatewayNumber))
+// Numbered returns the segment's addresses that end in number, IPv4 first.
+func (s Segment) Numbered(family Family, number int) []netip.Addr {
+	return bare(s.addresses(family, number))
 }
+
+// Gateways returns the switch's own addresses on the segment.
+func (s Segment) Gateways(family Family) []netip.Addr { return s.Numbered(family, gatewayNumber) }
 
 func (h *hostRecord) prefixes() []netip.Prefix { return h.Segment.addresses(h.Family, h.Number) }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // carrier is the connection as yamux sees it.
@@ -15,13 +16,18 @@ type carrier struct {
 	wire net.Conn
 	// reads shows that the other end is there, which a ping may fail to when it queues behind a large transfer.
 	reads atomic.Uint64
+	// opened is when the session began, and lastRead how long after that the last bytes came.
+	opened   time.Time
+	lastRead atomic.Int64
 	// bodyDue is set between a frame's two writes.
 	bodyDue bool
 }
 
 func (c *carrier) Read(buffer []byte) (int, error) {
-	defer c.reads.Add(1)
-	return c.Conn.Read(buffer)
+	n, err := c.Conn.Read(buffer)
+	c.reads.Add(1)
+	c.lastRead.Store(int64(time.Since(c.opened)))
+	return n, err
 }
 
 // Write sends a frame in one piece, which yamux writes as a header and then a body.

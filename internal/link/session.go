@@ -44,7 +44,7 @@ func newSession(start func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, e
 	config := yamux.DefaultConfig()
 	config.KeepAliveInterval, config.ConnectionWriteTimeout = keepalive, pingTimeout
 	config.MaxStreamWindowSize, config.LogOutput = streamWindow, io.Discard
-	carried := &carrier{Conn: conn, wire: conn}
+	carried := &carrier{Conn: conn, wire: conn, opened: time.Now()}
 	if secured, ok := conn.(interface{ NetConn() net.Conn }); ok {
 		carried.wire = secured.NetConn()
 	}
@@ -54,6 +54,11 @@ func newSession(start func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, e
 
 // Abort ends the session, and unlike Close waits for nothing.
 func (s *Session) Abort() { _ = s.conn.Close() }
+
+// IsSilent reports whether a keepalive from the other end is overdue.
+func (s *Session) IsSilent() bool {
+	return time.Since(s.conn.opened)-time.Duration(s.conn.lastRead.Load()) > keepalive+quickPing/2
+}
 
 // AbortWhenSilent ends the session within seconds of the other end going silent, at times
 // when urgency says to hurry. Its slack slows each look. It returns once the session has ended.

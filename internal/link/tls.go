@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"net"
 	"slices"
 	"time"
@@ -61,6 +62,22 @@ func ClientTLS(key pki.Key) (*tls.Config, error) {
 		InsecureSkipVerify: true,
 		Certificates:       []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key.PrivateKey}},
 	}, nil
+}
+
+// NeighbourTLS is for both ends of a connection between any two members, each of which goes on only if the other's key is the one that it wants.
+func NeighbourTLS(key pki.Key, wanted func(memberID string) bool) (*tls.Config, error) {
+	config, err := ClientTLS(key)
+	if err != nil {
+		return nil, err
+	}
+	config.ClientAuth, config.SessionTicketsDisabled = tls.RequireAnyClientCert, true
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		if !wanted(pki.PublicKey(state.PeerCertificates[0].RawSubjectPublicKeyInfo).MemberID()) {
+			return errors.New("the other end is not that member")
+		}
+		return nil
+	}
+	return config, nil
 }
 
 // PeerKey returns the key that the other end of a finished handshake holds.

@@ -8,7 +8,10 @@ import (
 	"muster/internal/addon/volumes"
 	"muster/internal/address"
 	"muster/internal/admin"
+	"muster/internal/announce"
+	"muster/internal/backup"
 	"muster/internal/containers"
+	"muster/internal/host"
 	"muster/internal/identity"
 	"muster/internal/join"
 	"muster/internal/keys"
@@ -46,6 +49,8 @@ type machine struct {
 	volumes     *worker.Volumes
 	worker      *worker.Worker
 	exporter    *monitoring.Exporter
+	pool        *worker.Pool
+	images      *worker.Images
 	// keysApplied is the serial of the newest state of the keys that all of the node has acted on.
 	keysApplied func() int
 }
@@ -85,10 +90,16 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 	relays := &join.Relays{Keeper: keeper, Plug: ways.PlugRelay}
 	m.tunnel = &worker.Tunnel{Node: node, View: &keeper.View, Balancer: keeper.Balancer(), Ways: ways}
 	m.volumes = &worker.Volumes{Env: env, Node: node, Disk: volumes.NewDisk(node.Paths, func() string { return keeper.View.Get().Cluster.Settings.LocalStoragePath }, env.Log)}
+	m.volumes.Copier = &volumes.Copier{
+		Disk: m.volumes.Disk, Backups: string(backup.DirIn(node.Config)), KubeletDir: state.KubeletDir, PodCgroup: host.PodCgroup, WhileFrozen: host.WhileFrozen,
+		Exec: containers.Runtime{Paths: node.Paths, Outside: node.Local.RuntimeEndpoint}.Exec,
+	}
 	m.worker = &worker.Worker{
 		Env: env, Node: node, View: &keeper.View, Cache: m.cache, Children: r.newChildren(node), Programs: programs.Node,
-		Certified: m.renewal.Certified(), Excluded: m.attachment.Excluded(), Servers: keeper.Servers, Relays: relays.Run,
+		Certified: m.renewal.Certified(), Excluded: m.attachment.Excluded(), Servers: keeper.Servers, Relays: relays.Run, Routes: &keeper.Routes,
 	}
+	m.pool = &worker.Pool{Env: env, Node: node, View: &keeper.View, Excluded: m.attachment.Excluded(), Networks: announce.Networks{}}
+	m.images = &worker.Images{Env: env, Node: node, View: &keeper.View, Links: &keeper.Links, Ways: ways.List, Interfaces: host.Interfaces, Shelf: containers.NewShelf(node.Paths)}
 	reviewer, err := m.cache.ReviewClient(node.Self)
 	if err != nil {
 		return nil, err
@@ -102,7 +113,9 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 	keeper.Claim, keeper.Trust.Pins = m.renewal.Claim, func() []pki.Pin { return trust.Authorities().Pins() }
 	m.tunnel.Handle(keeper.Requests)
 	m.exporter.Handle(keeper.Requests)
+	protocol.WhoHas.Handle(keeper.Requests, m.pool.WhoHas)
 	maps.Copy(keeper.Requests, m.volumes.Disk.Requests())
+	maps.Copy(keeper.Requests, m.volumes.Copier.Requests())
 	protocol.Keys.Offer(keeper.Requests, func() protocol.KeysReply { return protocol.KeysReply{Serial: m.keysApplied()} })
 	protocol.Log.Handle(keeper.Requests, func(_ context.Context, at logbook.Cursor) (logbook.Piece, error) {
 		return logbook.Read(node.Paths.Logs(), at)
@@ -130,5 +143,9 @@ func (m *machine) start(ctx, plumbing context.Context) error {
 	}
 	r.spawn(ctx, (&worker.Describer{Env: r.env, Node: m.node, Servers: m.keeper.Servers, Ready: &r.ready, Runtimes: containers.HandlerNames}).Run)
 	r.spawn(ctx, (&worker.NAT{Env: r.env, Self: m.node.Self, View: &m.keeper.View, SeenFrom: reporter.SeenFrom(), Ready: &r.ready, Servers: m.keeper.Servers, Echo: probe.Echo}).Run)
+	r.spawn(ctx, m.pool.Run)
+	if err := r.listen(ctx, m.images.Listen); err != nil {
+		return err
+	}
 	return m.worker.Run(ctx)
 }

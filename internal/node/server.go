@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"muster/internal/addon/monitoring"
+	"muster/internal/addon/volumes"
 	"muster/internal/address"
 	"muster/internal/admin"
 	"muster/internal/backup"
@@ -20,6 +21,7 @@ import (
 	"muster/internal/link"
 	"muster/internal/logbook"
 	"muster/internal/plan"
+	"muster/internal/probe"
 	"muster/internal/protocol"
 	"muster/internal/quorum"
 	"muster/internal/roster"
@@ -132,7 +134,7 @@ func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, ha
 	usher := &quorum.Usher{Node: node, Roster: store, Client: s.etcd, Reaches: s.peering.Reaches}
 	s.door = &controlplane.Door{
 		Env: env, Node: node, Record: m.record, Keeper: keeper, Roster: store, Presence: reach.Presence, Reach: reach, Ring: s.ring,
-		Registrar: s.registrar, Handover: handover, APIReady: s.health.Ready(), Describe: kube.Nodes{Client: s.anyAPI, Roster: store}.Follow,
+		Registrar: s.registrar, Handover: handover, APIReady: s.health.Ready(), Describe: kube.Nodes{Client: s.anyAPI, Roster: store}.Follow, Shelf: m.images.Shelf.Answer,
 		Joins: &join.Server{
 			Name: node.Self.Name, Cluster: m.record.Get().Cluster, Kubernetes: version.Kubernetes, Roster: store, Presence: reach.Presence, Peering: s.peering, Relay: &join.Relay{View: &keeper.View},
 			Attempts: &join.Attempts{OnNew: func(attempt join.Attempt) { logbook.Attempt(env.Log, attempt) }}, Stragglers: &join.Stragglers{},
@@ -151,14 +153,17 @@ func (s *server) wireOperations(store *roster.Store, reach *protocol.Reach) {
 	s.controllers = &controller.Controllers{
 		Env: env, Node: node, Roster: store, Lead: lead, Presence: presence, Attempts: joins.Attempts, Trust: m.trust, Helm: controller.PackedHelm(node, m.cache), Ready: &s.run.ready,
 		Client: s.anyAPI, Routes: &m.keeper.Routes, Manifests: &controller.Manifests{Env: env, Node: node, Peering: s.peering}, Ask: reach.Ask, Sign: s.registrar.Sign,
+		Places: &volumes.Places{Members: store.Latest.Get, Open: reach.OpenTo, Online: reach.Online, Bucket: s.backups.Bucket, Keys: s.backups.RecoveryKeys}, BackupPlan: s.backups.Plan,
+		Senses: controller.Senses{Heard: presence.Heard, HeardElsewhere: reach.HeardElsewhere, Answers: presence.Answers, Echo: probe.Echo},
 	}
 	floating := &controlplane.Floating{Env: env, Node: node, View: &m.keeper.View, Lead: lead, Works: s.votes.Works, LANs: host.LANs{}}
 	s.admin = &admin.Server{
-		Gated: s.registrar.Gated(), Lead: lead, Votes: s.votes, Ring: s.ring, Children: s.children, Volumes: s.controllers.Provisioner(), Generations: m.generations,
-		Tokens: &admin.Tokens{Node: node, Roster: store, Ring: s.ring, API: s.anyAPI},
+		Gated: s.registrar.Gated(), Lead: lead, Votes: s.votes, Ring: s.ring, Children: s.children, Provisioner: s.controllers.Provisioner(), Generations: m.generations,
+		Volumes: &admin.Volumes{Lead: lead, Peering: s.peering, Steward: s.controllers.Steward(), Places: s.controllers.Places},
+		Tokens:  &admin.Tokens{Node: node, Roster: store, Ring: s.ring, API: s.anyAPI},
 		Members: &admin.Members{
 			Env: env, Node: node, Roster: store, Gated: s.registrar.Gated(), Lead: lead, Presence: presence, Stragglers: joins.Stragglers,
-			Peering: s.peering, Reach: reach, Votes: s.votes, Client: s.etcd,
+			Peering: s.peering, Reach: reach, Votes: s.votes, Client: s.etcd, ClaimsOn: s.controllers.Provisioner().ClaimsOn,
 		},
 		History:     &admin.History{Roster: store, Attempts: joins.Attempts, Presence: presence, Peering: s.peering, Reach: reach},
 		Endpoints:   &admin.Endpoints{Node: node, Roster: store, Floating: floating},

@@ -257,6 +257,9 @@ func ClusterSettingsIn(cfg *config.Config) roster.Settings {
 	if cfg.Given("routed-networks") {
 		settings.RoutedNetworks = append([]netip.Prefix{}, cfg.RoutedNetworks...)
 	}
+	if cfg.Given("load-balancer-pool") {
+		settings.LoadBalancerPool = append([]address.Span{}, cfg.LoadBalancerPool...)
+	}
 	settings.Disabled, settings.Enabled = cfg.Switches()
 	settings.LocalStoragePath = cfg.LocalStoragePath
 	settings.Guards = roster.Guards{Audit: cfg.Audit, PodSecurity: cfg.PodSecurity, OIDC: cfg.OIDC, OIDCAuthority: cfg.OIDCAuthority}

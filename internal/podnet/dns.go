@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"muster/contract"
+	"muster/internal/latest"
 	"muster/internal/payload"
 	"muster/internal/state"
 	"muster/internal/supervise"
@@ -26,15 +28,28 @@ func (n Network) loopReport() string { return n.Paths.InRun("dns", "loop") }
 // DNSSocket is where CoreDNS tells its figures.
 func DNSSocket(paths state.Paths) string { return paths.InRun("dns", "metrics.sock") }
 
-// DNSProcess is CoreDNS. Call Apply first, since it listens on the gateway. It
+// dutySocket is that of the CoreDNS that answers.
+func dutySocket(paths state.Paths) string { return paths.InRun("dns", "duty.sock") }
+
+// EndDNS ends that one, and with it any that waits to relieve it.
+func EndDNS(paths state.Paths) { supervise.EndLasting(dutySocket(paths)) }
+
+// DNSProcess is CoreDNS, which answers until the next has taken over, even if the supervisor has ended. Call Apply first, since it listens on the gateway. It
 // becomes ready with no server in reach too, and then answers for outside names.
 func (n Network) DNSProcess() supervise.Process {
 	return supervise.Process{
-		Name: "coredns",
-		Path: n.Programs.Path(payload.Node),
-		Args: []string{n.corefilePath(), n.DNSKubeconfig, n.customCache(), n.customReport()},
-		Env:  []string{contract.PulseVariable + "=" + DNSSocket(n.Paths)},
-		Prepare: func(context.Context) error {
+		Name:     "coredns",
+		Path:     n.Programs.Path(payload.Node),
+		Args:     []string{n.corefilePath(), n.DNSKubeconfig, n.customCache(), n.customReport(), dutySocket(n.Paths)},
+		Env:      []string{contract.PulseVariable + "=" + DNSSocket(n.Paths)},
+		Relieves: true,
+		Prepare: func(ctx context.Context) error {
+			asking, cancel := context.WithTimeout(ctx, takeoverTime)
+			defer cancel()
+			if supervise.IsListening(dutySocket(n.Paths)) && n.askDNS(asking) != nil && ctx.Err() == nil {
+				EndDNS(n.Paths)
+			}
+			_ = os.Remove(DNSSocket(n.Paths))
 			_, _, err := n.Resolvers()
 			return err
 		},
@@ -65,22 +80,23 @@ func (n Network) askDNS(ctx context.Context) error {
 	return err
 }
 
+// takeoverTime is plenty if a server is in reach.
+const takeoverTime = 5 * time.Second
+
+// awaitDNS settles for a predecessor's answer once that time has passed.
 func (n Network) awaitDNS(ctx context.Context) error {
-	addresses := n.hostAddresses()
-	if len(addresses) == 0 {
+	if len(n.hostAddresses()) == 0 {
 		return errors.New("this node has no pod range")
 	}
-	for {
-		conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addresses[0], DNSPort))
-		if err == nil {
-			return conn.Close()
+	for began := time.Now(); supervise.Page(ctx, "unix", DNSSocket(n.Paths), "/") != nil; {
+		if time.Since(began) > takeoverTime {
+			return n.askDNS(ctx)
 		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(10 * time.Millisecond):
+		if !latest.Sleep(ctx, 10*time.Millisecond) {
+			return ctx.Err()
 		}
 	}
+	return nil
 }
 
 // corefile renders CoreDNS's configuration, to which it adds the entries of the ConfigMap.
@@ -113,7 +129,7 @@ func (n Network) corefile(outside resolvConf) string {
 		"$REPORT", quote(n.loopReport()),
 		"$FORWARDER", forwarder,
 		"$UPSTREAMS", join(servers, " "),
-	).Replace(layout)
+	).Replace(contract.CorefileMark + layout)
 }
 
 // quote makes one word of a path. A Corefile has no escape but that of the quote.

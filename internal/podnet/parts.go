@@ -34,6 +34,9 @@ func (n Network) refusalFile(part string) string { return n.Paths.InRun(part + "
 func (n Network) partsFile() string              { return n.Paths.InRun("network.json") }
 func (n Network) policySocket() string           { return n.Paths.InRun("policy.sock") }
 
+// PoolFile has the contract.PoolAddresses. It outlasts a restart, as kube-proxy's rules do, and not a boot.
+func PoolFile(paths state.Paths) string { return paths.InRun("pool.json") }
+
 // policyDir holds what NetworkPolicy needs after a reboot with no server in reach.
 func (n Network) policyDir() string { return n.Paths.InData("policy") }
 
@@ -54,7 +57,7 @@ func (n Network) parts() contract.NetworkParts {
 		addresses := slices.SortedFunc(slices.Values(slices.Concat(ipv4.addresses(all), ipv6.addresses(all))), netip.Addr.Compare)
 		parts.ServiceLB = &contract.ServiceLBConfig{
 			Node: n.NodeName, Addresses: slices.Compact(addresses), Kubeconfig: n.ProxyKubeconfig, NodeKubeconfig: n.NodeKubeconfig,
-			Notes: sandboxNotes, Refusal: n.refusalFile(roster.ServiceLB), NodePortRefusal: n.refusalFile(nodePortGuard),
+			Notes: sandboxNotes, Refusal: n.refusalFile(roster.ServiceLB), NodePortRefusal: n.refusalFile(nodePortGuard), PoolFile: PoolFile(n.Paths),
 		}
 	}
 	return parts

@@ -39,6 +39,7 @@ func Remove() error {
 		return err
 	}
 	EndMesh(state.NewPaths(""))
+	EndDNS(state.NewPaths(""))
 	errs := []error{removeSandboxes(), removeRoutes(), removeDockerRules()}
 	for _, link := range links {
 		name := link.Attrs().Name

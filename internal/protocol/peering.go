@@ -13,6 +13,8 @@ import (
 // What servers ask of one another over the peering, besides Online.
 const (
 	Sighting Request[SightingRequest, SightingReply] = "sighting"
+	// Heard asks for the members that the receiver has heard lately: each one's instance by its ID.
+	Heard Request[wire.None, map[string]string] = "heard"
 	// Stragglers asks which nodes that joined after the restored backup are asking the receiver.
 	Stragglers Request[wire.None, StragglerList] = "stragglers"
 	// FailedJoins asks for the attempts that did not end in a join.

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"context"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -27,6 +28,7 @@ func (r *Reach) Handle(peering wire.Router) {
 		reply.Source, reply.Seen = r.Presence.Sighting(request.ID, request.Except)
 		return reply, nil
 	})
+	Heard.Offer(peering, r.Presence.Heard)
 	peering[Relay] = r.relay
 }
 
@@ -54,6 +56,15 @@ func (r *Reach) SeenElsewhere(id, except string) (netip.Addr, bool) {
 		}
 	}
 	return netip.Addr{}, false
+}
+
+// HeardElsewhere asks the other servers whom they have heard lately.
+func (r *Reach) HeardElsewhere(ctx context.Context) map[string]string {
+	heard := map[string]string{}
+	for _, reply := range Heard.AskAll(ctx, r.Peering.Callers(), wire.None{}) {
+		maps.Copy(heard, reply)
+	}
+	return heard
 }
 
 // Online returns the IDs of the members that are attached to any server.

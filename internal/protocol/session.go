@@ -38,7 +38,12 @@ const (
 	Probe Request[MemberList, doctor.Row]        = "probe"
 	Keys  Request[wire.None, KeysReply]          = "keys"
 	Log   Request[logbook.Cursor, logbook.Piece] = "log"
+	// WhoHas has it ask its LAN about an address of the load balancers' pool.
+	WhoHas Request[netip.Addr, AddressOwner] = "who-has"
 )
+
+// Shelf is what a member asks of a server, or of a neighbour, about images. It names a path, whose content follows the reply as bulk data.
+const Shelf = "shelf"
 
 // MostFindings bounds what one member reports.
 const MostFindings = 24
@@ -82,4 +87,11 @@ type SeatReply struct {
 // KeysReply has the serial of the newest roster.Keys that the member has fully applied.
 type KeysReply struct {
 	Serial int `json:"serial"`
+}
+
+// AddressOwner is the answer to WhoHas.
+type AddressOwner struct {
+	// OnLAN is false if the address is in none of the member's networks. MAC is that of a machine outside the cluster that has it.
+	OnLAN bool   `json:"onLAN"`
+	MAC   string `json:"mac,omitempty"`
 }

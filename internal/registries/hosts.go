@@ -121,12 +121,16 @@ type layout struct {
 func (l layout) render(c Config) (files map[string][]byte, err error) {
 	l.files, l.routes = map[string][]byte{}, map[string]contract.Route{}
 	for _, registry := range c.registries() {
-		text, err := l.hostsFile(c.sources(registry))
+		sources := c.sources(registry)
+		text, err := l.hostsFile(sources)
 		if err != nil {
 			return nil, err
 		}
 		for _, folder := range folders(registry) {
 			l.files[filepath.Join(HostsDir(l.paths), folder, "hosts.toml")] = text
+			if !slices.ContainsFunc(sources, func(s source) bool { return s.Auth != contract.Auth{} || s.TLS.Cert.Path != "" }) {
+				l.files[filepath.Join(HostsDir(l.paths), folder, contract.AnonymousMark)] = []byte{}
+			}
 		}
 	}
 	l.files[RoutesFile(l.paths)], err = json.Marshal(l.routes)

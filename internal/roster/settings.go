@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/address"
 	"muster/internal/finding"
 )
 
@@ -34,6 +35,8 @@ type Settings struct {
 	// RoutedNetworks are those outside the cluster that may send packets straight to pods and ClusterIPs.
 	// In what a user gave, nil says nothing and an empty list says none.
 	RoutedNetworks []netip.Prefix `json:"routedNetworks,omitzero"`
+	// LoadBalancerPool has the addresses that Services may get. It is given as RoutedNetworks is.
+	LoadBalancerPool []address.Span `json:"loadBalancerPool,omitzero"`
 	// Disabled and Enabled name the add-ons and manifests that were switched: read them by Runs.
 	Disabled         []string `json:"disabled,omitempty"`
 	Enabled          []string `json:"enabled,omitempty"`
@@ -91,7 +94,22 @@ func (s Settings) Complete(founder []netip.Addr) (Settings, error) {
 		return s, finding.New(finding.ConfigInvalid, "cluster-cidr, service-cidr and cluster-dns are not of the same IP families").
 			With("pod range", "%v", s.ClusterCIDRs)
 	}
-	return s, nil
+	return s, s.CheckPool(s.LoadBalancerPool)
+}
+
+// CheckPool refuses addresses for load balancers that the cluster could not serve.
+func (s Settings) CheckPool(pool []address.Span) error {
+	for _, span := range pool {
+		if !slices.ContainsFunc(s.ServiceCIDRs, func(services netip.Prefix) bool { return services.Addr().Is4() == span.First.Is4() }) {
+			return finding.New(finding.ConfigInvalid, "load-balancer-pool has %s, and the cluster has no %s", span, familyOf(span.First).name).WithFix("take that range out")
+		}
+		for _, taken := range slices.Concat(s.ClusterCIDRs, s.ServiceCIDRs) {
+			if span.Overlaps(address.SpanOf(taken)) {
+				return finding.New(finding.ConfigInvalid, "load-balancer-pool has %s, which overlaps the cluster's own range %s", span, taken).WithFix("give free addresses of the nodes' LAN")
+			}
+		}
+	}
+	return nil
 }
 
 func (f family) check(pods, services netip.Prefix, dns netip.Addr) error {
@@ -220,6 +238,9 @@ func (s Settings) Conflict(wanted Settings) error {
 			return finding.New(finding.SettingConflict, "%s was fixed when the cluster was created, and this machine asks for another", setting.name).
 				With("cluster", "%v", setting.have).With("asked for", "%v", setting.given)
 		}
+	}
+	if err := s.CheckPool(wanted.LoadBalancerPool); err != nil {
+		return err
 	}
 	// A forgotten line in one server's file must not move the whole cluster.
 	if wanted.FlannelBackend != "" && !SameBackend(wanted.FlannelBackend, s.Backend()) {

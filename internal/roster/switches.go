@@ -20,6 +20,7 @@ const (
 	Kubeadm          = "kubeadm"
 	Runtimes         = "runtimes"
 	ComponentMetrics = "component-metrics"
+	ImageSharing     = "image-sharing"
 )
 
 // Runs reports whether an add-on or a manifest is on. Traefik must be asked for, since it needs an
@@ -38,7 +39,7 @@ func (s Settings) LeafLifetime() time.Duration { return cmp.Or(s.CertLifetime, 3
 func (s Settings) RunsLike(other Settings) bool {
 	differs := func(addon string) bool { return s.Runs(addon) != other.Runs(addon) }
 	return s.OverlayIsExternal() == other.OverlayIsExternal() &&
-		!slices.ContainsFunc([]string{CoreDNS, ServiceLB, MetricsServer, NetworkPolicy, KubeProxy, ComponentMetrics}, differs)
+		!slices.ContainsFunc([]string{CoreDNS, ServiceLB, MetricsServer, NetworkPolicy, KubeProxy, ComponentMetrics, ImageSharing}, differs)
 }
 
 // Adjusted takes over, from what a server's user gave, the settings that may change.
@@ -51,6 +52,9 @@ func (s Settings) Adjusted(given Settings) Settings {
 	s.FlannelExternalIP, s.LocalStoragePath = cmp.Or(given.FlannelExternalIP, s.FlannelExternalIP), cmp.Or(given.LocalStoragePath, s.LocalStoragePath)
 	if given.RoutedNetworks != nil {
 		s.RoutedNetworks = given.RoutedNetworks
+	}
+	if given.LoadBalancerPool != nil {
+		s.LoadBalancerPool = given.LoadBalancerPool
 	}
 	s.Guards = s.adjusted(given.Guards)
 	s.TLSSANs = union(s.TLSSANs, given.TLSSANs, nil)

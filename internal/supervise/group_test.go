@@ -214,3 +214,18 @@ func TestALastingChildOutlivesItsGroupAndIsAdopted(t *testing.T) {
 	supervise.EndLasting(socket)
 	testkit.Equal(t, answers(t.Context()) != nil, true)
 }
+
+func TestAChildThatRelievesOutlivesItsGroupAndIsNotAdopted(t *testing.T) {
+	var pids []int
+	for range 2 {
+		b, socket := newBench(t), filepath.Join(t.TempDir(), "s")
+		t.Cleanup(func() { supervise.EndLasting(socket) })
+		process := b.process("relieving", "last", socket)
+		process.Relieves, process.Ready = true, func(context.Context) error { return testkit.Err(net.Dial("unix", socket)) }
+		child := b.Start(process)
+		pids = append(pids, testkit.Await(t, &child.State, func(s supervise.Status) bool { return s.Ready }).PID)
+		child.Stop()
+		testkit.OK(t, process.Ready(t.Context()))
+	}
+	testkit.Equal(t, len(slices.Compact(pids)), 2)
+}

@@ -10,7 +10,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
+
+	"muster/internal/latest"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,7 +29,7 @@ type running struct {
 }
 
 // startLasting adopts the process that an earlier run has left, if that is of the same program, and else starts one.
-func (c *Child) startLasting(ctx context.Context, cmd *exec.Cmd, output *output) (running, error) {
+func (c *Child) startLasting(ctx context.Context, cmd *exec.Cmd, output *output, ready *atomic.Bool) (running, error) {
 	// A pipe would break when the supervisor ends.
 	log, err := os.OpenFile(output.file.Filename, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
@@ -34,13 +39,11 @@ func (c *Child) startLasting(ctx context.Context, cmd *exec.Cmd, output *output)
 	if err != nil {
 		return running{}, err
 	}
-	// These fail only for a log that is nowhere.
-	const mostLogged = logFileMiB << 20
-	if size, _ := log.Seek(0, io.SeekEnd); size > mostLogged {
-		_ = log.Truncate(0)
+	logged := trim(log, output)
+	var process *held
+	if !c.process.Relieves {
+		process = listenerOn(c.process.Lasting)
 	}
-	logged, _ := log.Seek(0, io.SeekEnd)
-	process := listenerOn(c.process.Lasting)
 	if process != nil && !process.runs(cmd.Path) {
 		process.end()
 		process = nil
@@ -58,7 +61,16 @@ func (c *Child) startLasting(ctx context.Context, cmd *exec.Cmd, output *output)
 	}
 	return running{process.pid, func() error {
 		defer log.Close()
-		if !process.awaitExit(ctx) && c.leaving.Load() {
+		trimming, stopTrimming := context.WithCancel(ctx)
+		var trimmer sync.WaitGroup
+		trimmer.Go(func() {
+			for latest.Sleep(trimming, trimInterval) {
+				logged = min(logged, trim(log, output))
+			}
+		})
+		exited := process.awaitExit(ctx)
+		stopTrimming()
+		if trimmer.Wait(); !exited && (c.process.Lasting != "" && c.leaving.Load() || c.process.Relieves && ready.Load()) {
 			return process.handle.Close()
 		}
 		process.end()
@@ -67,6 +79,23 @@ func (c *Child) startLasting(ctx context.Context, cmd *exec.Cmd, output *output)
 		output.note(words)
 		return errors.New("it has ended")
 	}, process.kill}, nil
+}
+
+const trimInterval = 30 * time.Second
+
+// trim empties a log that has outgrown its limit, and returns its size. The process keeps writing to the same
+// file, so the older part is copied. These calls fail only for a log that is nowhere, or on a full disk.
+func trim(log *os.File, output *output) int64 {
+	size, _ := log.Seek(0, io.SeekEnd)
+	if size <= logFileMiB<<20 {
+		return size
+	}
+	if older, err := os.OpenFile(output.file.Filename+".1", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err == nil {
+		_, _ = io.Copy(older, io.NewSectionReader(log, size-logFileMiB<<20, logFileMiB<<20))
+		_ = older.Close()
+	}
+	_ = log.Truncate(0)
+	return 0
 }
 
 // EndLasting ends the process that listens on the socket, if there is one, and waits for that.

@@ -29,6 +29,8 @@ type Process struct {
 	Ready func(context.Context) error
 	// Lasting is for a child that outlives the supervisor, and Stop too. It names the socket on which the child listens, by which a later run adopts it.
 	Lasting string
+	// Relieves is for a child that, once ready, outlives the supervisor, Stop and Restart. It is never adopted: each that is started ends the last by itself.
+	Relieves bool
 	// KillUntilReady is for a child that does harm if it is asked to stop while it starts.
 	KillUntilReady bool
 	// Works, if set, has a child that is ready do a little of its job. It must not depend on any other

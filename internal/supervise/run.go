@@ -114,8 +114,8 @@ func (c *Child) runOnce(ctx context.Context, output *output) (steady bool, err e
 	output.Begin()
 	var ready atomic.Bool
 	var started running
-	if process.Lasting != "" {
-		started, err = c.startLasting(ctx, process.command(context.Background()), output)
+	if process.Lasting != "" || process.Relieves {
+		started, err = c.startLasting(ctx, process.command(context.Background()), output, &ready)
 	} else {
 		started, err = process.start(ctx, output, &ready)
 	}

@@ -90,6 +90,35 @@ interface Backups {
   findings: Finding[];
 }
 
+interface Volume {
+  claim: string;
+  node: string;
+  online: boolean;
+  bytes: number;
+  scheduled: boolean;
+  lastBackup?: string;
+  places: string[];
+}
+
+interface VolumeRequest {
+  kind: "backup" | "restore" | "move";
+  claim: string;
+  to?: string;
+  at?: string;
+}
+
+interface VolumeJob extends VolumeRequest {
+  id: string;
+  stage: string;
+  sent: number;
+  done: boolean;
+  failure?: Finding;
+  node?: string;
+  taken?: string;
+  places?: string[];
+  notes?: string[];
+}
+
 interface Reads {
   about: { via: string; replacement: string };
   status: Status;
@@ -100,6 +129,10 @@ interface Reads {
   "node-removal": { consequences: string[] };
   "token-list": { tokens: Token[] };
   "backup-list": Backups;
+  "volume-list": { volumes: Volume[]; jobs: VolumeJob[] };
+  "volume-backups": { backups: { taken: string }[] };
+  "volume-weigh": { consequences: string[] };
+  "volume-job": VolumeJob;
 }
 
 interface Changes {
@@ -108,6 +141,9 @@ interface Changes {
   "node-remove": Member;
   "node-replace": Member;
   "backup-take": Backups;
+  "volume-backup": VolumeJob;
+  "volume-restore": VolumeJob;
+  "volume-move": VolumeJob;
   "backup-verify": { objects: number; members: string[] };
 }
 

@@ -114,10 +114,11 @@ func (c Conn) Expect(messageType string, body any) error {
 	if err != nil {
 		return err
 	}
-	return message.as(messageType, body)
+	return message.As(messageType, body)
 }
 
-func (m Message) as(messageType string, body any) error {
+// As is Expect for a message that has been received.
+func (m Message) As(messageType string, body any) error {
 	switch m.Type {
 	case messageType:
 		return m.Decode(body)
@@ -143,7 +144,7 @@ func (c Conn) Call(ctx context.Context, messageType string, request, reply any) 
 			return err
 		}
 		if message.Type != TypeWait || c.Patience == 0 || waits == MostWaits {
-			return message.as(TypeOK, reply)
+			return message.As(TypeOK, reply)
 		}
 		// The new deadline may have replaced the one that ctx set as it ended.
 		if err := cmp.Or(c.SetDeadline(time.Now().Add(c.Patience)), ctx.Err()); err != nil {

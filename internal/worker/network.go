@@ -135,3 +135,26 @@ func overlayPeers(members []roster.Peer, self string, settings roster.Settings) 
 	}
 	return peers
 }
+
+// detourAPI is for the end of a run, when the balancer is about to close and pods are not.
+func (w *Worker) detourAPI(network podnet.Network) {
+	var servers []netip.AddrPort
+	for _, route := range w.Routes.Get() {
+		addr, isAddress := route.Endpoint.Addr()
+		at := []netip.AddrPort{netip.AddrPortFrom(addr, route.Endpoint.Port())}
+		if server, _ := w.View.Get().Peer(route.ServerID); !isAddress || addr.BitLen() != network.APIServiceIP.BitLen() {
+			at = nil
+			for _, own := range server.Addresses {
+				at = append(at, netip.AddrPortFrom(own, server.Port))
+			}
+		}
+		if route.ServerID != w.Node.Self.ID {
+			servers = append(servers, at...)
+		}
+	}
+	if !w.shutDown.Get() {
+		if err := network.DetourAPI(servers); err != nil {
+			w.Env.Log.Warn("pods will not reach the API until Muster is back: " + err.Error())
+		}
+	}
+}

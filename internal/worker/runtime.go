@@ -20,8 +20,12 @@ import (
 )
 
 func (w *Worker) runtime(programs payload.Programs) containers.Runtime {
+	var sharesAs *roster.Peer
+	if sharesImages(w.Node) {
+		sharesAs = &w.Node.Self
+	}
 	return containers.Runtime{
-		Paths: w.Node.Paths, Programs: programs, Outside: w.Node.Local.RuntimeEndpoint, Snapshotter: w.Node.Local.Snapshotter, PauseImage: w.Node.Config.PauseImage,
+		SharesAs: sharesAs, Paths: w.Node.Paths, Programs: programs, Outside: w.Node.Local.RuntimeEndpoint, Snapshotter: w.Node.Local.Snapshotter, PauseImage: w.Node.Config.PauseImage,
 		ProxyEnv: containers.ProxyVariables(os.Environ()), NonRootDevices: w.Node.Config.NonRootDevices, DisableSELinux: w.Node.Config.DisableSELinux,
 		DefaultHandler: w.Node.Config.DefaultRuntime, Report: func(problems error) { w.Env.Board.SetAll("containerd's configuration", problems) },
 		SystemdCgroups: host.SystemdCgroups(), RestrictOOMScore: !host.CanLowerOOMScore(), OtherCNI: w.Node.Settings.Backend() == roster.NoBackend,

@@ -7,6 +7,7 @@ import (
 	"muster/internal/latest"
 	"muster/internal/loop"
 	"muster/internal/podnet"
+	"muster/internal/roster"
 )
 
 // ShutDown has the pods stopped, and then the node. It returns at once, and reports whether the runtime is there to do it.
@@ -33,5 +34,9 @@ func (w *Worker) awaitShutDown(ctx context.Context, runtime containers.Runtime) 
 		mesh.Stop()
 		podnet.EndMesh(w.Node.Paths)
 	}
+	if dns := w.Children.Named(roster.CoreDNS); dns != nil {
+		dns.Stop()
+	}
+	podnet.EndDNS(w.Node.Paths)
 	w.Env.End(loop.ErrShutDown)
 }

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"time"
 
 	"muster/internal/addon/volumes"
 	"muster/internal/loop"
@@ -10,9 +11,10 @@ import (
 
 // Volumes looks after those on this node's disk.
 type Volumes struct {
-	Env  *loop.Env
-	Node *plan.Node
-	Disk *volumes.Disk
+	Env    *loop.Env
+	Node   *plan.Node
+	Disk   *volumes.Disk
+	Copier *volumes.Copier
 }
 
 // Run returns when ctx ends.
@@ -21,6 +23,7 @@ func (v *Volumes) Run(ctx context.Context) {
 	loops := []loop.Loop{loop.New("deleted volumes", loop.CheckInterval, func(context.Context) error { return v.Disk.Sweep() }, &v.Disk.Expected, &v.Disk.Condemned)}
 	if !v.Node.Self.NoPods {
 		loops = append(loops,
+			loop.New("interrupted backup", time.Hour, func(ctx context.Context) error { return loop.Symptom(v.Copier.Resume(ctx)) }),
 			loop.New("volumes", loop.CheckInterval, func(context.Context) error { return v.Disk.Check() }, &v.Disk.Expected),
 			loop.New("folders of volumes", loop.CheckInterval, func(context.Context) error { return v.Disk.CheckFolders() }, &v.Disk.Expected),
 		)

@@ -20,7 +20,7 @@ func TestMissingVolumeIsNamedAtOnceAndOnlyWherePodsRun(t *testing.T) {
 			env, _ := looptest.Env(t)
 			m.Node.Self.NoPods = noPods
 			disk := volumes.NewDisk(m.Node.Paths, func() string { return "" }, env.Log)
-			testkit.Go(t, (&Volumes{Env: env, Node: m.Node, Disk: disk}).Run)
+			testkit.Go(t, (&Volumes{Env: env, Node: m.Node, Disk: disk, Copier: &volumes.Copier{Disk: disk}}).Run)
 			looptest.Pass(0)
 			testkit.Equal(t, looptest.Codes(env), nil)
 

@@ -12,6 +12,7 @@ import (
 	"muster/internal/join"
 	"muster/internal/kube"
 	"muster/internal/latest"
+	"muster/internal/link"
 	"muster/internal/loop"
 	"muster/internal/payload"
 	"muster/internal/plan"
@@ -38,6 +39,8 @@ type Worker struct {
 	// Servers returns those in reach, and Relays holds a connection to each one's relay until its context ends.
 	Servers func() []wire.Caller
 	Relays  func(context.Context)
+	// Routes lead to the servers whose API is ready.
+	Routes latest.View[[]link.Route]
 
 	tasks sync.WaitGroup
 	// overlay is nil until the network has been set up.
@@ -77,6 +80,9 @@ func (w *Worker) runPods(ctx context.Context) error {
 	if w.clearRuntime(ctx, runtime) != nil {
 		return nil
 	}
+	if network.NoDNS || w.Excluded.Get() {
+		podnet.EndDNS(w.Node.Paths)
+	}
 	w.keepMesh(ctx, network)
 	resolvConf, err := w.startNetwork(ctx, machineNetwork{network}, w.keepTables(ctx, network))
 	if err != nil || w.startRuntime(ctx, runtime) != nil {
@@ -87,18 +93,20 @@ func (w *Worker) runPods(ctx context.Context) error {
 	kubelet := kube.Kubelet{
 		Program: cmp.Or(w.Node.Local.KubeletPath, programs.Path(payload.Node)), Cache: w.Cache, Self: w.Node.Self, Settings: w.Node.Settings,
 		RuntimeEndpoint: cmp.Or(w.Node.Local.RuntimeEndpoint, "unix://"+w.Node.Paths.ContainerdSocket()),
-		ResolvConf:      resolvConf, SystemdCgroups: runtime.SystemdCgroups, ExtraArgs: w.Node.Config.KubeletArgs,
+		ImageEndpoint:   runtime.ImageEndpoint(), ResolvConf: resolvConf, SystemdCgroups: runtime.SystemdCgroups, ExtraArgs: w.Node.Config.KubeletArgs,
 	}
 	if err := w.Cache.WriteKubeconfigs(kube.ProxyClient, kube.DNSClient); err != nil {
 		return err
 	}
 	for w.runUntilExcluded(ctx, append([]supervise.Process{kubelet.Process()}, w.networkProcesses(network)...)...) {
+		podnet.EndDNS(w.Node.Paths)
 		for runtime.StopPods(ctx) != nil && latest.Sleep(ctx, time.Second) {
 			w.Env.Log.Warn("cannot stop the pods yet; trying again")
 		}
 		w.Env.Log.Info("this node's pods have been stopped")
 		_, _ = w.Excluded.Await(ctx, func(excluded bool) bool { return !excluded })
 	}
+	w.detourAPI(network)
 	return nil
 }
 

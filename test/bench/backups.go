@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
@@ -104,21 +105,31 @@ func carryBackup(from, to *lab.Host) error {
 
 // streamed times a command, and records how far Muster's memory on the host rose meanwhile.
 func (r *round) streamed(ctx context.Context, figure string, host *lab.Host, argv ...string) error {
-	before := ownMemory(host)
+	growth := watchMemory(ctx, host)
+	err := r.timed(ctx, figure, host, func() error { _, err := host.Output(ctx, argv...); return err })
+	r.results.add(figure+"-memory", "MiB", r.subject.name(), growth())
+	r.results.setLimit(figure+"-memory", streamingAllowance)
+	return err
+}
+
+// watchMemory samples until growth is called, which returns the most that ownMemory has risen on any of the hosts.
+func watchMemory(ctx context.Context, hosts ...*lab.Host) (growth func() float64) {
+	before := map[*lab.Host]float64{}
+	for _, host := range hosts {
+		before[host] = ownMemory(host)
+	}
 	sampling, stop := context.WithCancel(ctx)
 	peak := make(chan float64)
 	go func() {
-		highest := before
-		for latest.Sleep(sampling, pollInterval) {
-			highest = max(highest, ownMemory(host))
+		var highest float64
+		for latest.Sleep(sampling, time.Duration(len(hosts))*pollInterval) {
+			for _, host := range hosts {
+				highest = max(highest, ownMemory(host)-before[host])
+			}
 		}
 		peak <- highest
 	}()
-	err := r.timed(ctx, figure, host, func() error { _, err := host.Output(ctx, argv...); return err })
-	stop()
-	r.results.add(figure+"-memory", "MiB", r.subject.name(), <-peak-before)
-	r.results.setLimit(figure+"-memory", streamingAllowance)
-	return err
+	return func() float64 { stop(); return <-peak }
 }
 
 // ownMemory is the anonymous memory, in MiB, of all but the cluster's components. Mapped files are left

@@ -44,6 +44,7 @@ var scenarios = []scenario{
 	{"servers", ofMuster(threeServers)}, {"refusals", once(refusals)}, {"membership", once(membership)},
 	{"addons", once(addons)}, {"backups", once(backups)}, {"apply", once(apply)}, {"scale", scale},
 	{"mesh-speed", once(meshSpeed)}, {"mesh-paths", once(meshPaths)},
+	{"volumes", once(volumesOf(oneGigabyte, smallFiles))}, {"large-volume", once(volumesOf(tenGigabytes))}, {"lost-node", once(lostNode)},
 }
 
 func main() {

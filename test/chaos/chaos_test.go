@@ -46,6 +46,7 @@ type run struct {
 	schedule []string
 
 	calls, answers atomic.Int64
+	ledger         ledger
 }
 
 func start(t *testing.T) *run {
@@ -60,15 +61,20 @@ func start(t *testing.T) *run {
 		r.agents = append(r.agents, c.Agent(name))
 	}
 	r.servers[0].Output("muster", "backup", "key")
+	address := c.OnLAN(pooled)[0]
+	r.servers[0].Output("muster", "config", "set", "load-balancer-pool", netip.PrefixFrom(address, address.BitLen()).String())
 	c.Apply(service)
+	c.Apply(ledgerManifest)
 	for number := range registers {
 		c.Must(c.Call(http.MethodPost, configMaps, newConfigMap(registerName(number), ""), nil))
 	}
 	r.awaitService()
-	r.clients = startClients(hosts)
-	stopTraffic := testkit.Go(t, r.callService)
+	r.awaitLedger()
+	r.clients, r.ledger.jobs = startClients(hosts), map[string][2]int{}
+	stopTraffic, stopLedger := testkit.Go(t, r.callService), testkit.Go(t, r.callLedger)
 	t.Cleanup(func() {
 		stopTraffic()
+		stopLedger()
 		if r.clients.end(); t.Failed() {
 			r.save()
 		}
@@ -142,7 +148,8 @@ func (r *run) play(episode Episode) {
 	}
 	// The length of a fault is an input, and nothing is being waited for.
 	time.Sleep(episode.Hold)
-	for _, step := range undo {
+	// A job comes first, and is waited for last.
+	for _, step := range slices.Backward(undo) {
 		step()
 	}
 	r.wantTruth()
@@ -192,10 +199,12 @@ func TestChaos(t *testing.T) {
 		r.awaitWhole()
 		r.awaitService()
 		r.wantAgreement()
+		r.wantLedgerWhole()
 		r.clients.end()
 		r.c.Must(r.clients.verdict(r.c.Call))
 		t.Logf("%d faults on %s; %d operations and %d created objects check out; the Service answered %d of %d calls",
 			faults, r.c.Family, len(r.clients.history.Operations), len(r.clients.created), r.answers.Load(), r.calls.Load())
+		t.Logf("the ledger has all of its %d lines; of its jobs, so many were started and ended well: %v", r.ledger.last, r.ledger.jobs)
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"syscall"
+	"time"
 
 	"muster/internal/finding"
 	"muster/internal/lab"
@@ -57,6 +58,12 @@ func (r *run) strike(fault Fault) (undo func()) {
 	case Renumber:
 		h.Renumber()
 		return nothing
+	case BackUpVolume, MoveVolume:
+		wait := r.startJob(h, map[Kind][]string{BackUpVolume: {"backup", "ledger"}, MoveVolume: {"move", "ledger", "--yes", "--to", fault.Other}}[fault.Kind]...)
+		time.Sleep(time.Duration(fault.Pick) * time.Millisecond)
+		return wait
+	case RestoreVolume:
+		r.restoreLedger(h, nothing)
 	case FillDisk:
 		h.Stop()
 		h.Shell(shrinkDisk)
@@ -72,12 +79,16 @@ func (r *run) strike(fault Fault) (undo func()) {
 		}
 	case Reimage:
 		role, token := cluster.RoleOf(h.Name), r.token(h.Name)
-		h.Reimage()
-		return func() {
+		join := func() {
 			h.Join(role, token, flagsOf(h.Name)...)
 			// Until it has joined, the token is only in its environment, and a kill would lose it.
 			h.WantLog("joined cluster")
 		}
+		if r.awaitLedger(); r.listVolumes(r.servers[0]).Volumes[0].Node != h.Name {
+			h.Reimage()
+			return join
+		}
+		r.restoreLedger(r.servers[0], func() { h.Reimage(); join(); h.WantReady() })
 	case JoinOrRemove:
 		r.joinOrRemove(h)
 	case RotateSecrets:

@@ -46,7 +46,7 @@ func TestASeedFixesTheScheduleAndEveryKindComesUp(t *testing.T) {
 			}
 		}
 	}
-	if len(kinds) != 13 {
+	if len(kinds) != 16 {
 		t.Errorf("only %v came up", kinds)
 	}
 }

@@ -21,7 +21,10 @@ const (
 	Partition      Kind = "partition"
 	OneWay         Kind = "one-way-partition"
 	Renumber       Kind = "renumber"
+	BackUpVolume   Kind = "back-up-volume"
+	MoveVolume     Kind = "move-volume"
 	FillDisk       Kind = "fill-disk"
+	RestoreVolume  Kind = "restore-volume"
 	Reimage        Kind = "reimage"
 	JoinOrRemove   Kind = "join-or-remove"
 	RotateSecrets  Kind = "rotate-secrets"
@@ -36,14 +39,14 @@ var (
 
 var (
 	blows  = []Kind{KillChild, KillChild, FreezeChild, FreezeChild, DamageFile, DamageFile, KillSupervisor, PowerCut, PowerCut, Partition, OneWay, Renumber}
-	chores = []Kind{FillDisk, Reimage, Reimage, JoinOrRemove, JoinOrRemove, RotateSecrets, RotateCA}
+	chores = []Kind{FillDisk, RestoreVolume, Reimage, Reimage, JoinOrRemove, JoinOrRemove, RotateSecrets, RotateCA}
 )
 
 // Fault is one thing that is done to one host.
 type Fault struct {
 	Kind Kind
 	Host string
-	// Other is the far end of a one-way partition, and Pick chooses among a host's children or files.
+	// Other is the far end of a one-way partition or of a move. Pick chooses among a host's children or files, or is a job's head start in milliseconds.
 	Other string
 	Pick  int
 }
@@ -72,6 +75,9 @@ func Schedule(seed uint64) (next func() Episode) {
 			}
 			episode.Faults = []Fault{chore}
 			return episode
+		}
+		if job := random.IntN(4); job < 2 {
+			episode.Faults = []Fault{{Kind: []Kind{BackUpVolume, MoveVolume}[job], Host: Servers[random.IntN(len(Servers))], Other: Agents[random.IntN(len(Agents))], Pick: random.IntN(2000)}}
 		}
 		// Three at once can take the quorum, and every server.
 		for i := range 1 + random.IntN(3) {

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"syscall"
@@ -63,6 +64,15 @@ func childrenRestartAfterKill(t *testing.T, c *harness.Cluster) {
 	}
 }
 
+func wantEnded(c *harness.Cluster, who string, processes ...func() (alive bool)) {
+	c.Eventually(who+" has ended", func() error {
+		if slices.ContainsFunc(processes, func(alive func() bool) bool { return alive() }) {
+			return errors.New("one still runs")
+		}
+		return nil
+	})
+}
+
 func podsOutliveTheSupervisor(t *testing.T, c *harness.Cluster, end func(*harness.Host)) {
 	for _, node := range []string{"a1", "s1"} {
 		host := c.On(node)
@@ -86,9 +96,8 @@ func podsOutliveTheSupervisor(t *testing.T, c *harness.Cluster, end func(*harnes
 		c.Must(c.Exec(pod.Name(), "true").Err())
 		wantWorking(c, host)
 		wantUndisturbed()
-		if slices.ContainsFunc(children, func(alive func() bool) bool { return alive() }) {
-			t.Errorf("a child of the old supervisor still runs on %s", node)
-		}
+		// CoreDNS ends a moment after it has been relieved.
+		wantEnded(c, "each child of the old supervisor", children...)
 		if !mesh() {
 			t.Errorf("the mesh has not outlived the supervisor on %s", node)
 		}

@@ -97,6 +97,7 @@ func TestDashboard(t *testing.T) {
 	story("a hostile name stays text", func(p page) { aHostileNameStaysText(p, s1) })
 	story("a finding comes and goes", func(p page) { aFindingComesAndGoes(p, a1) })
 	story("tokens and backups", tokensAndBackups)
+	story("a volume is backed up, moved and restored", volumesAreTended)
 	story("a node is removed by keyboard", aNodeIsRemovedByKeyboard)
 	story("rights are the caller's own", func(p page) { rightsAreTheCallers(p, laptop, s1) })
 	story("the connection is lost", func(p page) {
@@ -233,6 +234,34 @@ func tokensAndBackups(p page) {
 	p.press("Verify")
 	p.reads(".outcome", "The backup is whole", "-manual.backup", "3 members")
 	p.look("backups")
+}
+
+func volumesAreTended(p page) {
+	p.press("Volumes")
+	p.reads("main", "No claim has a volume yet")
+	makeClaim(p.c, "data", nil)
+	data := fillVolume(p.c, "data", p.c.On("s1"))
+	data.dropPod(p.c)
+	p.reads("tbody tr", "default/data", "s1", "None")
+	p.press("Back up default/data")
+	p.reads(".outcome", "default/data is backed up to a1")
+	p.look("volumes")
+
+	p.press("Move default/data")
+	p.look("move")
+	p.press("Next")
+	p.reads("dialog", "This moves default/data from s1 to a1")
+	p.press("Move")
+	p.reads(".outcome", "default/data is on a1")
+	p.reads("tbody tr", "No copy elsewhere")
+
+	p.c.On("a1").WriteFile(data.directory+"/note", "spoilt", 0o644)
+	p.press("Restore default/data")
+	p.press("Next")
+	p.reads("dialog", "set aside for a day")
+	p.press("Restore")
+	p.reads(".outcome", "default/data is on a1, as it was")
+	data.wantKept(p.t, p.c.On("a1"))
 }
 
 func aNodeIsRemovedByKeyboard(p page) {

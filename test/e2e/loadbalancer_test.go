@@ -22,19 +22,23 @@ func balancer(app string, port int, more ...string) string {
 		ports: [{name: tcp, port: %d, targetPort: 8080}, {name: udp, protocol: UDP, port: %[3]d, targetPort: 8080}]}`, app, strings.Join(append(more, ""), ", "), port)
 }
 
+func listedAddresses(c *harness.Cluster, service string) (addresses []netip.Addr, _ error) {
+	var object struct {
+		Status struct {
+			LoadBalancer struct{ Ingress []struct{ IP netip.Addr } }
+		}
+	}
+	err := c.Call(http.MethodGet, servicesPath+"/"+service, nil, &object)
+	for _, entry := range object.Status.LoadBalancer.Ingress {
+		addresses = append(addresses, entry.IP)
+	}
+	return addresses, err
+}
+
 func wantListed(c *harness.Cluster, service string, addresses ...[]netip.Addr) {
 	want := slices.SortedFunc(slices.Values(slices.Concat(addresses...)), netip.Addr.Compare)
 	c.Eventually(fmt.Sprintf("%s lists %v", service, want), func() error {
-		var object struct {
-			Status struct {
-				LoadBalancer struct{ Ingress []struct{ IP netip.Addr } }
-			}
-		}
-		err := c.Call(http.MethodGet, servicesPath+"/"+service, nil, &object)
-		var got []netip.Addr
-		for _, entry := range object.Status.LoadBalancer.Ingress {
-			got = append(got, entry.IP)
-		}
+		got, err := listedAddresses(c, service)
 		if slices.SortFunc(got, netip.Addr.Compare); err == nil && !slices.Equal(got, want) {
 			err = fmt.Errorf("it lists %v", got)
 		}

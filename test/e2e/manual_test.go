@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -61,6 +62,14 @@ func (b *manual) do(on *harness.Host, words string, placeholders ...string) stri
 	result := on.RunWith(harness.Input{Stdin: "y\n"}, "sh", "-ec", "mkdir -p "+workFolder+"; cd "+workFolder+"; "+command)
 	b.c.Must(result.Err())
 	return result.Stdout
+}
+
+// takeFrom splits off the first command that starts with the words, and all after it, for another scenario to run.
+func (b *manual) takeFrom(words string) *manual {
+	i := slices.IndexFunc(b.commands, func(command string) bool { return strings.HasPrefix(command, words) })
+	rest := &manual{b.t, b.c, b.commands[i:]}
+	b.commands = b.commands[:i]
+	return rest
 }
 
 func (b *manual) wantFinished() {

@@ -107,6 +107,10 @@ func TestAClusterMovesToTheMeshAndBack(t *testing.T) {
 	wantOutput(t, s1.Muster("config", "set", "flannel-backend", "vxlan"), false, "far", "NAT")
 
 	c.Run("host-network pods are reached", func(t *testing.T, c *harness.Cluster) { hostNetworkIsReached(t, c, far, 81, near) })
+	c.Run("a pod reaches a node port behind NAT", func(t *testing.T, c *harness.Cluster) {
+		put(t, c, servicesPath, "ported", "{type: NodePort, selector: {app: "+distant.Name()+"}, ports: [{port: 80, targetPort: 8080}]}")
+		c.WantAnswer(distant.Name(), c.From(near), "http://"+far.At(nodePortOf(c, "ported")))
+	})
 	c.Run("direct paths need no Muster", func(t *testing.T, c *harness.Cluster) {
 		before := a1.Shell("pgrep -f '^mesh '")
 		a1.Kill()

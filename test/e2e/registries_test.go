@@ -160,12 +160,8 @@ func podSecretWorks(t *testing.T, c *harness.Cluster) {
 	s1.WriteFile(registriesFile, "configs:\n"+r.EntryWith("{username: robot, password: stale}"), 0o600)
 	wantPullFails(c, s1, "refuses the credentials", name)
 
-	c.Must(c.Call(http.MethodPost, "/api/v1/namespaces/default/secrets", image.Object{
-		"metadata": image.Object{"name": "pull"}, "type": "kubernetes.io/dockerconfigjson",
-		"stringData": image.Object{".dockerconfigjson": fmt.Sprintf(`{"auths":{%q:{"username":%q,"password":%q}}}`, r.Host, r.Username, r.Password)},
-	}, nil))
 	pod := image.Object{"metadata": image.Object{"name": "private", "labels": image.Object{"app": "private"}}, "spec": image.Object{
-		"imagePullSecrets": []image.Object{{"name": "pull"}}, "containers": []image.Object{{"name": "app", "image": name}},
+		"imagePullSecrets": []image.Object{putPullSecret(c, r)}, "containers": []image.Object{{"name": "app", "image": name}},
 	}}
 	c.Eventually("the pod is admitted", func() error { return c.Call(http.MethodPost, "/api/v1/namespaces/default/pods", pod, nil) })
 	c.Eventually("the pod runs", func() error {

@@ -62,6 +62,8 @@ func wantProof(c *harness.Cluster, h *harness.Host) {
 func TestRecoveryRunbook(t *testing.T) {
 	c := startQuickly(t, lab.IPv4)
 	book, s1, s2, a1 := openManual(t, c, "docs/recovery.md"), c.On("s1"), c.Server("s2", harness.NoPods), c.Agent("a1", harness.NoPods)
+	// TestPostgreSQLOutlivesItsNode runs those.
+	book.takeFrom("muster volume list")
 	mark(c, "before")
 	book.do(s1, "backup key")
 	book.do(s1, "backup create")

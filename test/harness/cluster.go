@@ -10,6 +10,7 @@ package harness
 
 import (
 	"crypto/rand"
+	"net/netip"
 	"os"
 	"strings"
 	"sync"
@@ -166,6 +167,9 @@ func (c *Cluster) Host(name string, options ...lab.HostOption) *Host {
 	c.hosts = append(c.hosts, h)
 	return h
 }
+
+// OnLAN returns the addresses there that end in number, IPv4 first.
+func (c *Cluster) OnLAN(number int) []netip.Addr { return lab.LAN.Numbered(c.Family, number) }
 
 // On returns a host that was added before.
 func (c *Cluster) On(name string) *Host {

@@ -13,6 +13,7 @@ import (
 // fixStories lists, by scenario, the fixes that it must type. Each is given by words that stand in
 // one finding's summary or fix alone. These are the fixes that replace their code's general one.
 var fixStories = map[string][]string{
+	"TestApplicationOutlivesItsNode":            {"go back to the last backup with", "then run this command with no --move-to"},
 	"TestApplyKeepsTheQuorumWhileAServerIsGone": {"bring the missing servers back, or remove each"},
 	"TestAuthoritiesAreWarnedOfBeforeTheyEnd":   {"the cluster's authorities end at"},
 	"TestBadBackupsChangeNothing":               {"choose a backup of this cluster"},

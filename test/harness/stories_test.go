@@ -17,7 +17,7 @@ import (
 )
 
 // needNoStory matches the commands that only show something, those that need a real host, and the lab's own.
-var needNoStory = regexp.MustCompile(`\.CommandLine\(|finding\.Command\("(modprobe|make|ssh|ssh-keygen|muster", "(status|doctor|crictl|config", "show|volume", "deleted|kubectl", "describe))"`)
+var needNoStory = regexp.MustCompile(`\.CommandLine\(|finding\.Command\("(modprobe|make|ssh|ssh-keygen|muster", "(status|doctor|crictl|config", "show|volume", "(deleted|list|backups)|kubectl", "describe))"`)
 
 // Kubernetes shows this fix in a refused request, and the kubeadm scenario begins with its command.
 const shownByKubeadm = "Muster did not make this bootstrap token"

@@ -27,10 +27,10 @@ func createPod(c *harness.Cluster, m *vm.Machine, manifest string) {
 }
 
 // notingPod adds a line to a file of the host when it starts, when its hook has reached the API, and when it is asked to stop.
-const notingPod = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "noting"}, "spec": {
+const notingPod = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "noting"}, "spec": {"terminationGracePeriodSeconds": 120,
 	"volumes": [{"name": "notes", "hostPath": {"path": "/root/notes", "type": "DirectoryOrCreate"}}],
 	"containers": [{"name": "c", "image": "` + image.Name + `", "volumeMounts": [{"name": "notes", "mountPath": "/notes"}], "resources": {"limits": {"memory": "64Mi"}},
-		"lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", "workload api /version && echo hook >>/notes/log"]}}},
+		"lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", "date >/notes/hook; until workload api /version >>/notes/hook 2>&1; do sleep 1; done; echo hook >>/notes/log"]}}},
 		"command": ["sh", "-c", "trap 'sleep 2; echo stop >>/notes/log; exit' TERM; echo start >>/notes/log; while :; do sleep 1; done"]}]}}`
 
 // traces lists what a node could leave on a machine.
@@ -68,6 +68,7 @@ func TestTheDebUnderSystemd(t *testing.T) {
 
 	m.Reboot()
 	eventually(c, m, "the pod has started again", `[ "$(grep -c start /root/notes/log)" = 2 ]`)
+	t.Log("the hook says:", m.Shell("cat /root/notes/hook 2>&1 || tail -n 20 /var/lib/muster/logs/muster.log"))
 	testkit.Equal(t, m.Shell("cat /root/notes/log"), "start\nhook\nstop\nstart")
 	t.Log("it was stopped gracefully, and is back after a reboot")
 

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"time"
 )
 
 const maxPageBytes = 4 << 20
@@ -64,4 +65,23 @@ func resolve(name string) error {
 		fmt.Println(address)
 	}
 	return err
+}
+
+// keepResolving writes each failure, and a line for every ten answers. Its output would go nowhere while containerd is stopped.
+func keepResolving(name, path string) error {
+	log, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	for n, tick := 1, time.Tick(20*time.Millisecond); ; n++ {
+		// The resolver would ask again only after five seconds.
+		ctx, cancel := context.WithTimeout(context.Background(), 4*time.Second)
+		_, err := net.DefaultResolver.LookupHost(ctx, name)
+		if cancel(); err != nil {
+			fmt.Fprintln(log, "failed:", err)
+		} else if n%10 == 0 {
+			fmt.Fprintln(log, "answered")
+		}
+		<-tick
+	}
 }

@@ -12,9 +12,12 @@ const usage = `usage: workload COMMAND
   relay             serve, on TCP 8081 and UDP 8080 too, and call another workload when asked
   fetch URL         print the page
   resolve NAME      print the name's addresses
+  keep-resolving NAME FILE
+                    ask for the name fifty times a second, and write how that goes to the file
   api PATH          print the Kubernetes API's answer, asking as the pod's service account
   webhook CERT KEY  refuse every admission review, over TLS on port 8443
   write FILE TEXT   make the file hold the text
+  ledger FILE       for each HTTP request on port 8080, add a numbered line to the file, and answer with the number
   read FILE         print the file
   count             print a numbered line five times a second`
 
@@ -36,12 +39,16 @@ func run(args []string) error {
 		return fetch(args[1])
 	case is("resolve", 1):
 		return resolve(args[1])
+	case is("keep-resolving", 2):
+		return keepResolving(args[1], args[2])
 	case is("api", 1):
 		return callAPI(args[1])
 	case is("webhook", 2):
 		return serveWebhook(args[1], args[2])
 	case is("write", 2):
 		return os.WriteFile(args[1], []byte(args[2]), 0o600)
+	case is("ledger", 1):
+		return serveLedger(args[1])
 	case is("read", 1):
 		return read(args[1])
 	case is("count", 0):

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 )
 
@@ -48,4 +52,27 @@ func serveWebhook(certificate, key string) error {
 			"response":   map[string]any{"uid": review.Request.UID, "allowed": false, "status": map[string]string{"message": "refused by " + pod}},
 		})
 	}).ListenAndServeTLS(certificate, key)
+}
+
+func serveLedger(path string) error {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	lines, err := io.ReadAll(file)
+	if err != nil {
+		return err
+	}
+	var mu sync.Mutex
+	last := bytes.Count(lines, []byte("\n"))
+	return newServer(":8080", func(w http.ResponseWriter, _ *http.Request) {
+		mu.Lock()
+		defer mu.Unlock()
+		if _, err := fmt.Fprintln(file, last+1); err != nil {
+			http.Error(w, err.Error(), http.StatusInsufficientStorage)
+			return
+		}
+		last++
+		fmt.Fprintln(w, last)
+	}).ListenAndServe()
 }

@@ -140,7 +140,6 @@ func (p *Provisioner) provision(ctx context.Context, c claim, from class) error 
 
 // volumeFor is of the type "local": a kubelet would make the missing directory of a hostPath.
 func volumeFor(name string, c claim, from class, node string, dir Directory) object {
-	onNode := affinityTerm{[]metav1.LabelSelectorRequirement{{Key: hostnameLabel, Operator: metav1.LabelSelectorOpIn, Values: []string{node}}}}
 	return object{
 		"apiVersion": "v1", "kind": "PersistentVolume",
 		"metadata": object{"name": name, "annotations": object{provisionedByAnnotation: provisionerName}, "finalizers": []string{finalizer}},
@@ -149,7 +148,21 @@ func volumeFor(name string, c claim, from class, node string, dir Directory) obj
 			"accessModes": c.Spec.AccessModes, "capacity": object{"storage": c.Spec.Resources.Requests["storage"]},
 			"claimRef":     referenceTo("PersistentVolumeClaim", c.ObjectMeta),
 			"local":        object{"path": dir.Path()},
-			"nodeAffinity": object{"required": object{"nodeSelectorTerms": []affinityTerm{onNode}}},
+			"nodeAffinity": affinityFor(node),
 		},
 	}
+}
+
+func affinityFor(node string) object {
+	onNode := affinityTerm{[]metav1.LabelSelectorRequirement{{Key: hostnameLabel, Operator: metav1.LabelSelectorOpIn, Values: []string{node}}}}
+	return object{"required": object{"nodeSelectorTerms": []affinityTerm{onNode}}}
+}
+
+// classNamed makes do without one that is gone.
+func classNamed(classes []class, name string) class {
+	name = cmp.Or(name, className)
+	if i := slices.IndexFunc(classes, func(other class) bool { return other.Name == name }); i >= 0 {
+		return classes[i]
+	}
+	return class{ObjectMeta: metav1.ObjectMeta{Name: name}, ReclaimPolicy: "Delete"}
 }

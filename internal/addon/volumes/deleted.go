@@ -45,6 +45,8 @@ type deletionRecord struct {
 	Format int `json:"format"`
 	origin
 	Deleted moment `json:"deleted"`
+	// Kept is set on one that only a person erases.
+	Kept bool `json:"kept,omitempty"`
 }
 
 // Deleted is a volume whose directory waits to be erased.
@@ -54,7 +56,7 @@ type Deleted struct {
 	Node      string    `json:"node"`
 	Directory Directory `json:"directory"`
 	Deleted   time.Time `json:"deleted"`
-	// Until is when it is erased, unless its disk runs short. It is zero if a newer Muster deleted it.
+	// Until is when it is erased, unless its disk runs short. It is zero if it is kept until a person erases it.
 	Until time.Time `json:"until,omitzero"`
 }
 
@@ -108,7 +110,7 @@ func (d *Disk) retire(request retireRequest) error {
 	request.Claim = cmp.Or(request.Claim, dir.claim())
 	err := d.occupy(dir.Root)
 	if err == nil {
-		err = state.WriteJSON(dir.recordPath(), deletionRecord{recordFormat, request.origin, d.now()})
+		err = state.WriteJSON(dir.recordPath(), deletionRecord{Format: recordFormat, origin: request.origin, Deleted: d.now()})
 	}
 	if err == nil {
 		err = state.ExplainWrite(dir.waitingPath(), move(dir.Path(), dir.waitingPath()))
@@ -144,12 +146,12 @@ func (d *Disk) waiting(root string, now moment) (all []Deleted) {
 		data, _ := os.ReadFile(dir.recordPath())
 		if err := json.Unmarshal(data, &record); record.Format <= recordFormat && (err != nil || record.Deleted.Time.IsZero()) {
 			// The day starts again. If this cannot be written, it does so until it can.
-			record = deletionRecord{recordFormat, origin{}, now}
+			record = deletionRecord{Format: recordFormat, Deleted: now}
 			_ = state.WriteJSON(dir.recordPath(), record)
 		}
 		record.Claim = cmp.Or(record.Claim, dir.claim())
 		one := Deleted{Volume: dir.volume(), origin: record.origin, Directory: dir, Deleted: record.Deleted.Time}
-		if record.Format <= recordFormat {
+		if record.Format <= recordFormat && !record.Kept {
 			one.Until = now.Time.Add(graceLeft(record.Deleted, now))
 		}
 		all = append(all, one)
@@ -250,7 +252,7 @@ func (d *Disk) sweep(root string) error {
 		adoptErr = nil
 	}
 	// Room that is about to come free must not cost another volume its day.
-	err := eraseCondemned(root)
+	err := errors.Join(d.dropAbandoned(root), eraseCondemned(root))
 	for _, one := range all {
 		switch {
 		case slices.ContainsFunc(d.Expected.Get(), func(dir Directory) bool { return d.here(dir) == one.Directory }):

@@ -1,5 +1,6 @@
 // Package volumes gives claims of the class local-path a directory on a node.
-// One server decides, as the Provisioner; each node's Disk does what it asks.
+// One server decides, as the Provisioner; each node's Disk does what it asks. Likewise the Steward
+// leads backups, restores and moves, and each node's Copier reads and writes for it.
 package volumes
 
 import (

@@ -81,6 +81,8 @@ type Disk struct {
 	// mu orders all that makes or renames a directory, and guards pages.
 	mu    sync.Mutex
 	pages []Directory
+	// arriving has the path of each directory that is being filled.
+	arriving sync.Map
 }
 
 // NewDisk returns this machine's Disk.
@@ -190,5 +192,5 @@ func (d *Disk) Check() error {
 	// A pod starts as soon as there is a directory of the name, however little it holds yet.
 	first := missing[0]
 	staged := filepath.Join(first.Root, ".copy-of-"+first.volume())
-	return f.WithFix("copy it back under the name %s, and only once that is whole run %s; or delete the claim to start afresh", staged, finding.Command("mv", "-T", staged, first.Path()))
+	return f.WithFix("restore it with muster volume restore, if it has a backup; or copy it back under the name %s, and only once that is whole run %s; or delete the claim to start afresh", staged, finding.Command("mv", "-T", staged, first.Path()))
 }

@@ -173,7 +173,7 @@ func closeToOthers(root string) bool {
 	entries, err := os.ReadDir(root)
 	foreign := func(entry fs.DirEntry) bool {
 		own := []string{state.FolderStamp, rootsName, deletedName, privateName, "lost+found"}
-		return checkName(entry.Name()) != nil && !slices.Contains(own, entry.Name()) && !strings.HasPrefix(entry.Name(), erasingPrefix)
+		return checkName(entry.Name()) != nil && !slices.Contains(own, entry.Name()) && !strings.HasPrefix(entry.Name(), erasingPrefix) && !strings.HasPrefix(entry.Name(), incomingPrefix)
 	}
 	return err == nil && !slices.ContainsFunc(entries, foreign) && os.Chmod(root, info.Mode()&^forOthers) == nil
 }

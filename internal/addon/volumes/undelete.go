@@ -182,10 +182,7 @@ func (p *Provisioner) Undelete(ctx context.Context, request UndeleteRequest) (ba
 	if i := slices.IndexFunc(claims, func(other claim) bool { return other.Namespace == c.Namespace && other.Name == c.Name }); i >= 0 {
 		back.Claimed, back.Occupant = true, claims[i].Spec.VolumeName
 	}
-	from := class{ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(back.Class, className)}, ReclaimPolicy: "Delete"}
-	if i := slices.IndexFunc(classes, func(other class) bool { return other.Name == from.Name }); i >= 0 {
-		from = classes[i]
-	}
+	from := classNamed(classes, back.Class)
 	// These are fitted to the claim when it comes.
 	c.Spec.AccessModes, c.Spec.Resources.Requests = []string{"ReadWriteOnce"}, map[string]string{"storage": cmp.Or(back.Size, "1Gi")}
 

@@ -4,7 +4,7 @@
 export const redraw = () => void window.dispatchEvent(new Event("redraw"));
 
 /** A refusal, or the lack of an answer. */
-class Failure extends Error {
+export class Failure extends Error {
   /** @param {Finding} finding */
   constructor(finding) {
     super(finding.summary);
@@ -53,7 +53,7 @@ export async function change(operation, request = null) {
 
 /**
  * @param {string} operation
- * @param {string} [request]
+ * @param {unknown} [request]
  */
 const pathOf = (operation, request) => operation + (request ? "?request=" + encodeURIComponent(JSON.stringify(request)) : "");
 
@@ -61,7 +61,7 @@ const pathOf = (operation, request) => operation + (request ? "?request=" + enco
  * Asks once, for an answer that must be of this moment.
  * @template {keyof Reads} Name
  * @param {Name} operation
- * @param {string} request
+ * @param {unknown} request
  * @returns {Promise<Reads[Name]>}
  */
 export const ask = (operation, request) => call(pathOf(operation, request));

@@ -10,6 +10,7 @@ import { history } from "./views/history.js";
 import { members } from "./views/members.js";
 import { overview } from "./views/overview.js";
 import { tokens } from "./views/tokens.js";
+import { volumes } from "./views/volumes.js";
 
 /** @type {{path: string, title: string, draw: () => Child}[]} */
 const views = [
@@ -18,6 +19,7 @@ const views = [
   { path: "add", title: "Add a node", draw: add },
   { path: "history", title: "History", draw: history },
   { path: "tokens", title: "Tokens", draw: tokens },
+  { path: "volumes", title: "Volumes", draw: volumes },
   { path: "backups", title: "Backups", draw: backups },
 ];
 

@@ -19,7 +19,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"muster/internal/state"
 )
@@ -134,4 +136,17 @@ func staticBusybox() (program []byte, applets []string, err error) {
 	}
 	list, err := exec.Command(path, "--list").Output()
 	return program, strings.Fields(string(list)), err
+}
+
+// WithNoise returns the archive's image with one more layer, which no node can have yet.
+func WithNoise(path string) (v1.Image, error) {
+	base, err := tarball.ImageFromPath(path, nil)
+	if err != nil {
+		return nil, err
+	}
+	noise, err := random.Layer(1<<20, types.DockerLayer)
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(base, noise)
 }

@@ -21,9 +21,13 @@ import (
 )
 
 const (
-	criNamespace = "k8s.io"
-	pinnedLabel  = "io.cri-containerd.pinned"
-	pinnedValue  = "pinned"
+	// Namespace is the CRI's.
+	Namespace = "k8s.io"
+	// PinnedLabel keeps the kubelet from collecting an image.
+	PinnedLabel = "io.cri-containerd.pinned"
+	pinnedValue = "pinned"
+	// ImportedLabel has the digest that a name got from an archive. A pull may move the name, and leaves its labels.
+	ImportedLabel = "muster/imported"
 )
 
 // Main runs "list SOCKET", or "import SOCKET SNAPSHOTTER" on the archive that
@@ -40,7 +44,7 @@ func Main() error {
 	default:
 		return errors.New("usage: images list SOCKET | images import SOCKET SNAPSHOTTER < ARCHIVE")
 	}
-	ctx, stop := signal.NotifyContext(namespaces.WithNamespace(context.Background(), criNamespace), syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(namespaces.WithNamespace(context.Background(), Namespace), syscall.SIGTERM)
 	defer stop()
 	return json.NewEncoder(os.Stdout).Encode(perform(ctx, os.Args[2], action))
 }

@@ -49,7 +49,7 @@ func importArchive(ctx context.Context, client *containerd.Client, r io.Reader, 
 	var imported []contract.Image
 	var errs []error
 	for _, record := range records {
-		if err := install(ctx, client, record, snapshotter); err != nil {
+		if err := Install(ctx, client, record, snapshotter); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", record.Name, err))
 			continue
 		}
@@ -115,7 +115,7 @@ func choose(index ocispec.Index, platform platforms.Matcher) ([]images.Image, er
 		if err != nil {
 			return nil, fmt.Errorf("image name %q: %w", name, err)
 		}
-		records = append(records, images.Image{Name: full.String(), Target: manifest, Labels: map[string]string{pinnedLabel: pinnedValue}})
+		records = append(records, images.Image{Name: full.String(), Target: manifest, Labels: map[string]string{PinnedLabel: pinnedValue, ImportedLabel: manifest.Digest.String()}})
 	}
 	switch {
 	case len(records) > 0:
@@ -130,13 +130,21 @@ func wrongPlatform(p ocispec.Platform) error {
 	return fmt.Errorf("it is for %s, and this machine is %s", platforms.Format(p), platforms.DefaultString())
 }
 
-func install(ctx context.Context, client *containerd.Client, record images.Image, snapshotter string) error {
+// Install unpacks an image whose content is there, and then gives it its name.
+func Install(ctx context.Context, client *containerd.Client, record images.Image, snapshotter string) error {
 	store, platform := client.ContentStore(), platforms.Default()
 	// The labels tell containerd's collector which blobs the image needs.
 	children := images.SetChildrenLabels(store, images.ChildrenHandler(store))
 	if err := images.Walk(ctx, images.LimitManifests(images.FilterPlatforms(children, platform), platform, 1), record.Target); err != nil {
 		return err
 	}
+	// A server keeps what the archive has for other platforms, for the nodes that run them.
+	_ = images.Walk(ctx, images.HandlerFunc(func(ctx context.Context, part ocispec.Descriptor) ([]ocispec.Descriptor, error) {
+		if found, err := children(ctx, part); err == nil && record.Labels[ImportedLabel] != "" {
+			return found, nil
+		}
+		return nil, nil
+	}), record.Target)
 	// An index need not say what platform an image is for, and containerd does not look further.
 	candidate := containerd.NewImage(client, record)
 	spec, err := candidate.Spec(ctx)

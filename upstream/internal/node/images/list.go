@@ -29,7 +29,7 @@ func describe(ctx context.Context, client *containerd.Client, record images.Imag
 		Name:   record.Name,
 		Digest: record.Target.Digest.String(),
 		Size:   size,
-		Pinned: record.Labels[pinnedLabel] == pinnedValue,
+		Pinned: record.Labels[PinnedLabel] == pinnedValue,
 	}
 }
 

@@ -6,6 +6,7 @@ package servicelb
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -34,10 +35,11 @@ const (
 type balanced struct {
 	frontends    []frontend
 	restrictions []restriction
+	pooled       pooled
 }
 
 func balancedOf(service *corev1.Service) balanced {
-	return balanced{frontendsOf(service), restrictionsOf(service)}
+	return balanced{frontendsOf(service), restrictionsOf(service), pooledOf(service)}
 }
 
 type controller struct {
@@ -47,7 +49,10 @@ type controller struct {
 
 	services *mirror.Mirror[balanced]
 	// slices are watched only while there is a Service to answer for.
-	slices    *mirror.Mirror[slice]
+	slices *mirror.Mirror[slice]
+	// excluded is watched only once a Service has an address of the pool.
+	excluded  *mirror.Mirror[bool]
+	offered   []byte
 	listeners listeners
 	published published
 	table     nft.Keeper
@@ -106,12 +111,18 @@ func (c *controller) step() error {
 		return nil
 	}
 	var frontends []frontend
+	var pool []pooled
 	for _, service := range services {
-		frontends = append(frontends, service.frontends...)
+		if frontends = append(frontends, service.frontends...); len(service.pooled.addresses) > 0 {
+			pool = append(pool, service.pooled)
+		}
 	}
-	endpoints, complete := c.endpoints(len(frontends) > 0)
+	endpoints, complete := c.endpoints(len(frontends) > 0 || slices.ContainsFunc(pool, func(p pooled) bool { return p.local }))
 	if !complete {
 		return nil
+	}
+	if err := c.offer(pool, endpoints); err != nil {
+		return err
 	}
 	var ports []hostPort
 	if len(frontends) > 0 {

@@ -1,0 +1,353 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"muster/internal/finding"
+	"muster/internal/latest"
+)
+
+// Kubernetes lets neither the node nor the path of a volume change, so it is made anew under the same name, for the same claim:
+//
+//  1. A hold is recorded, with the volume as it is.
+//  2. The volume is deleted. No pod can start with the claim from here on.
+//  3. Its pods are stopped, and the copy is completed and put in its place.
+//  4. The volume is made again, there. This one step decides which copy counts.
+//  5. The hold is released: if there is no volume, the old one is made again.
+const (
+	holdLabel  = "muster/holds-volume"
+	holdKey    = "hold.json"
+	holdFormat = 1
+	// staleAnnotation, on a volume, lists the copies of it that nodes are yet to set aside.
+	staleAnnotation = "muster/stale-copies"
+	podPoll         = 100 * time.Millisecond
+)
+
+var configMapsResource = schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}
+
+// hold is kept in a ConfigMap of kube-system, where a claim's owner cannot write.
+type hold struct {
+	Format int `json:"format"`
+	// Claim is NAMESPACE/NAME, and Volume the manifest that undoes the hold.
+	Claim  string `json:"claim"`
+	Volume object `json:"volume"`
+	// Pods are those that nothing else would make again.
+	Pods []object `json:"pods,omitempty"`
+}
+
+type staleCopy struct {
+	Node string `json:"node"`
+	setAsideRequest
+}
+
+func (v volume) staleCopies() (copies []staleCopy) {
+	_ = json.Unmarshal([]byte(v.Annotations[staleAnnotation]), &copies)
+	return copies
+}
+
+// placedAt is the volume's manifest, with all that people have added, for a directory on a node. Its copy at stale is to be set aside.
+func placedAt(whole object, v volume, node string, dir Directory, stale staleCopy) object {
+	annotations := map[string]string{}
+	maps.Copy(annotations, v.Annotations)
+	copies := slices.DeleteFunc(append(v.staleCopies(), stale), func(c staleCopy) bool { return c.Node == node && c.Directory == dir })
+	text, _ := json.Marshal(copies)
+	if annotations[staleAnnotation] = string(text); len(copies) == 0 {
+		delete(annotations, staleAnnotation)
+	}
+	spec := runtime.DeepCopyJSON(whole["spec"].(object))
+	spec["local"], spec["nodeAffinity"] = object{"path": dir.Path()}, affinityFor(node)
+	return object{"apiVersion": "v1", "kind": "PersistentVolume", "spec": spec, "metadata": object{
+		"name": v.Name, "labels": v.Labels, "annotations": annotations, "finalizers": []string{finalizer},
+	}}
+}
+
+func holdName(volume string) string { return "muster-hold-" + volume }
+
+func (s *Steward) create(ctx context.Context, resource schema.GroupVersionResource, manifest object) error {
+	content := &unstructured.Unstructured{Object: manifest}
+	_, err := s.Client.Objects().Resource(resource).Namespace(content.GetNamespace()).Create(ctx, content, metav1.CreateOptions{FieldManager: fieldManager})
+	return err
+}
+
+func (s *Steward) getVolume(ctx context.Context, name string) (v volume, whole object, _ error) {
+	found, err := s.Client.Objects().Resource(volumesResource).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return v, nil, err
+	}
+	return v, found.Object, runtime.DefaultUnstructuredConverter.FromUnstructured(found.Object, &v)
+}
+
+// leg is one volume of a move or a restore, whose copy is on its way.
+type leg struct {
+	bound
+	to     string
+	place  Directory
+	target *talk
+	// finish completes the copy, once no pod writes.
+	finish func() error
+	// unseen is set if the volume's own node could not be asked, so that its copy may be newer than the one that replaces it.
+	unseen bool
+	hold   hold
+	// moved is the manifest of step 4.
+	moved object
+}
+
+func (s *Steward) record(ctx context.Context, l *leg) error {
+	text, err := json.Marshal(l.hold)
+	if err != nil {
+		return err
+	}
+	return s.Client.Apply(ctx, configMapsResource.Resource, object{
+		"apiVersion": "v1", "kind": "ConfigMap", "data": object{holdKey: string(text)},
+		"metadata": object{"namespace": metav1.NamespaceSystem, "name": holdName(l.volume.Name), "labels": object{holdLabel: "true"}},
+	})
+}
+
+// take is steps 1 and 2.
+func (s *Steward) take(ctx context.Context, l *leg) error {
+	v, whole, err := s.getVolume(ctx, l.volume.Name)
+	if err != nil {
+		return err
+	}
+	if v.UID != l.volume.UID || v.DeletionTimestamp != nil || v.Status.Phase != "Bound" {
+		return finding.New(finding.NotAllowed, "the claim %s or its volume has been deleted meanwhile", l.claim.key()).WithFix("run the command again")
+	}
+	l.hold = hold{Format: holdFormat, Claim: l.claim.key(), Volume: placedAt(whole, v, l.node, l.dir, staleCopy{l.to, setAsideRequest{Directory: l.place, origin: l.origin()}})}
+	l.moved = placedAt(whole, v, l.to, l.place, staleCopy{l.node, setAsideRequest{l.dir, l.origin(), l.unseen}})
+	if err := s.record(ctx, l); err != nil {
+		return err
+	}
+	if err := remove(ctx, s.Client, volumesResource, v.ObjectMeta); err != nil {
+		return err
+	}
+	return s.letGo(ctx, v)
+}
+
+// letGo returns once a volume that has been deleted is gone.
+func (s *Steward) letGo(ctx context.Context, v volume) error {
+	err := patch(ctx, s.Client, volumesResource, v.ObjectMeta, object{"metadata": object{"uid": v.UID, "finalizers": nil}})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// stopPods is for legs that have been taken. It waits for no node that is away.
+func (s *Steward) stopPods(ctx context.Context, legs []*leg) error {
+	var claims []claim
+	for _, l := range legs {
+		claims = append(claims, l.claim)
+	}
+	for first, asked := legs[0], map[string]bool{}; ; {
+		pods, err := podsOf(ctx, s.Client, claims...)
+		// A pod that waits for a node is left to wait.
+		if pods = slices.DeleteFunc(pods, func(p pod) bool {
+			return p.Spec.NodeName == "" || len(asked) > 0 && !asked[string(p.UID)] && p.Status.Phase == "Pending"
+		}); err != nil || len(pods) == 0 {
+			return err
+		}
+		for _, p := range pods {
+			if !asked[string(p.UID)] && p.isBare() {
+				first.hold.Pods = append(first.hold.Pods, p.again())
+				err = cmp.Or(err, s.record(ctx, first))
+			}
+			options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &p.UID}}
+			if first.unseen {
+				options.GracePeriodSeconds = new(int64(0))
+			}
+			if !asked[string(p.UID)] && err == nil {
+				asked[string(p.UID)], err = true, unlessOvertaken(s.Client.Metadata().Resource(podsResource).Namespace(p.Namespace).Delete(ctx, p.Name, options))
+			}
+		}
+		if err != nil || !latest.Sleep(ctx, podPoll) {
+			return cmp.Or(err, ctx.Err())
+		}
+		// If the node goes now, its pods would never be seen to end.
+		if !first.unseen && !s.Places.isOnline(ctx)(first.node) {
+			return offline(first.node)
+		}
+	}
+}
+
+// changeOver takes all five steps for volumes that share pods.
+func (s *Steward) changeOver(ctx context.Context, j *job, legs []*leg) (err error) {
+	began := time.Now()
+	defer func() {
+		// This server may no longer lead, and then the next one does it.
+		releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), taskTimeout)
+		defer cancel()
+		for _, l := range slices.Backward(legs) {
+			if l.hold.Volume != nil && s.isLeading() {
+				err = cmp.Or(err, s.release(releasing, l.volume.Name, l.hold))
+			}
+		}
+		j.edit(func(now *Job) { now.Pause = time.Since(began).Seconds() })
+	}()
+	j.stage("stopping the pods")
+	for _, l := range legs {
+		if err := s.take(ctx, l); err != nil {
+			return err
+		}
+	}
+	if err := s.stopPods(ctx, legs); err != nil {
+		return err
+	}
+	j.stage("completing the copy on %s", legs[0].to)
+	for _, l := range legs {
+		if err := l.finish(); err != nil {
+			return err
+		}
+	}
+	for _, l := range legs {
+		if err := l.target.explain(l.target.Call(ctx, typeCommit, l.origin(), nil)); err != nil {
+			return err
+		}
+	}
+	// Volumes that share a pod must not be parted by a Ctrl-C.
+	deciding, cancel := context.WithTimeout(context.WithoutCancel(ctx), taskTimeout)
+	defer cancel()
+	for _, l := range legs {
+		if err := s.create(deciding, volumesResource, l.moved); err != nil {
+			return fmt.Errorf("make the volume anew: %w", err)
+		}
+	}
+	return nil
+}
+
+func (s *Steward) isLeading() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.leading != nil && s.leading.Err() == nil
+}
+
+// release is step 5. It can be repeated.
+func (s *Steward) release(ctx context.Context, name string, h hold) error {
+	v, _, err := s.getVolume(ctx, name)
+	switch {
+	case err == nil && v.DeletionTimestamp != nil:
+		err = cmp.Or(s.letGo(ctx, v), s.create(ctx, volumesResource, h.Volume))
+	case apierrors.IsNotFound(err):
+		err = s.create(ctx, volumesResource, h.Volume)
+	case err == nil:
+		// A deletion that a former leader still has on its way names the version that it saw, and so fails.
+		err = annotate(ctx, s.Client, v, "muster/released", time.Now())
+	}
+	if err != nil {
+		return fmt.Errorf("give the claim %s its volume back: %w", h.Claim, err)
+	}
+	for _, manifest := range h.Pods {
+		wanted := unstructured.Unstructured{Object: manifest}
+		if there, err := s.Client.Metadata().Resource(podsResource).Namespace(wanted.GetNamespace()).Get(ctx, wanted.GetName(), metav1.GetOptions{}); err == nil && there.DeletionTimestamp != nil {
+			return fmt.Errorf("the pod %s is to be made again once it has ended", wanted.GetName())
+		}
+		if err := s.create(ctx, podsResource, manifest); err != nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsNotFound(err) {
+			return fmt.Errorf("make the pod %s again: %w", wanted.GetName(), err)
+		}
+	}
+	return unlessOvertaken(s.Client.Metadata().Resource(configMapsResource).Namespace(metav1.NamespaceSystem).Delete(ctx, holdName(name), metav1.DeleteOptions{}))
+}
+
+// settleNow lets a command that is run again find the volume back.
+func (s *Steward) settleNow(ctx context.Context) { _ = s.releaseAbandoned(ctx) }
+
+// Settle releases the holds of jobs that have been cut short, and has nodes set aside their copies of volumes that are elsewhere now.
+func (s *Steward) Settle(ctx context.Context) error {
+	return errors.Join(s.releaseAbandoned(ctx), s.setStaleAside(ctx))
+}
+
+// tidy does the work as a job, unless one has the claim, or has ended since the work was decided on.
+func (s *Steward) tidy(ctx context.Context, claim string, ended <-chan struct{}, work func(context.Context) error) error {
+	var failure error
+	j, err := s.launch(Request{Kind: "tidying", Claim: claim}, plan{claims: []string{claim}, run: func(ctx context.Context, _ *job) error {
+		ctx, cancel := context.WithTimeout(ctx, taskTimeout)
+		defer cancel()
+		failure = work(ctx)
+		return nil
+	}}, true, ended)
+	if err != nil {
+		return nil
+	}
+	if _, err := j.Await(ctx, isDone); err != nil {
+		return err
+	}
+	return failure
+}
+
+func (s *Steward) releaseAbandoned(ctx context.Context) error {
+	holds := s.Client.Objects().Resource(configMapsResource).Namespace(metav1.NamespaceSystem)
+	found, err := holds.List(ctx, metav1.ListOptions{LabelSelector: holdLabel + "=true"})
+	if err != nil {
+		return err
+	}
+	read := func(item unstructured.Unstructured) (h hold, ok bool) {
+		text, _, _ := unstructured.NestedString(item.Object, "data", holdKey)
+		return h, json.Unmarshal([]byte(text), &h) == nil && h.Format == holdFormat
+	}
+	for _, item := range found.Items {
+		h, _ := read(item)
+		err = errors.Join(err, s.tidy(ctx, h.Claim, nil, func(ctx context.Context) error {
+			// Its own job may have released it since the listing.
+			now, err := holds.Get(ctx, item.GetName(), metav1.GetOptions{})
+			if err != nil {
+				return unlessOvertaken(err)
+			}
+			if h, ok := read(*now); ok {
+				return s.release(ctx, (&unstructured.Unstructured{Object: h.Volume}).GetName(), h)
+			}
+			return fmt.Errorf("the ConfigMap %s of kube-system is damaged, or was written by a newer Muster", item.GetName())
+		}))
+	}
+	if err != nil {
+		return finding.New(finding.VolumeStuck, "a move or a restore that was cut short cannot be tidied up yet").With("cause", "%.600v", err)
+	}
+	return nil
+}
+
+func (s *Steward) setStaleAside(ctx context.Context) error {
+	volumes, err := list[volume](ctx, s.Client, volumesResource)
+	isOnline := func(string) bool { return false }
+	if volumes = slices.DeleteFunc(volumes, func(v volume) bool { return !v.ours() || len(v.staleCopies()) == 0 }); len(volumes) > 0 {
+		isOnline = s.Places.isOnline(ctx)
+	}
+	for _, listed := range volumes {
+		if !slices.ContainsFunc(listed.staleCopies(), func(c staleCopy) bool { return isOnline(c.Node) }) {
+			continue
+		}
+		err = errors.Join(err, s.tidy(ctx, listed.Spec.ClaimRef.Namespace+"/"+listed.Spec.ClaimRef.Name, nil, func(ctx context.Context) (failure error) {
+			v, _, err := s.getVolume(ctx, listed.Name)
+			node, dir, placeErr := v.place()
+			if err != nil || placeErr != nil {
+				return unlessOvertaken(err)
+			}
+			var left any
+			if copies := slices.DeleteFunc(v.staleCopies(), func(c staleCopy) bool {
+				if c.volume() != v.Name || c.Node == node && c.Directory == dir {
+					return true
+				}
+				if !isOnline(c.Node) {
+					return false
+				}
+				err := s.Places.call(ctx, c.Node, typeSetAside, c.setAsideRequest, nil)
+				failure = cmp.Or(failure, err)
+				return err == nil
+			}); len(copies) > 0 {
+				left = copies
+			}
+			return cmp.Or(annotate(ctx, s.Client, v, staleAnnotation, left), failure)
+		}))
+	}
+	return err
+}
