@@ -94,11 +94,16 @@ func (c *Controllers) watch(name string, watch loop.Step) loop.Loop {
 }
 
 func (c *Controllers) onceAPIIsUp(step loop.Step) loop.Step {
+	return c.afterAPI(func(ctx context.Context) error { return loop.SymptomOf(step(ctx), apiFailing) })
+}
+
+// afterAPI is onceAPIIsUp for a step that tells its own symptoms from its findings.
+func (c *Controllers) afterAPI(step loop.Step) loop.Step {
 	return func(ctx context.Context) error {
 		if _, err := c.Routes.Await(ctx, func(routes []link.Route) bool { return len(routes) > 0 }); err != nil {
 			return err
 		}
-		return loop.SymptomOf(step(ctx), apiFailing)
+		return step(ctx)
 	}
 }
 

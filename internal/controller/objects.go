@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"muster/internal/addon/metrics"
 	"muster/internal/addon/monitoring"
@@ -108,7 +109,7 @@ func (c *Controllers) volumes(steward *volumes.Steward) []loop.Loop {
 		c.watch("watch of volumes", provisioner.WatchVolumes),
 		c.withAPI("claims", provisioner.SyncClaims, &provisioner.ClaimsChanged, &c.Roster.Latest),
 		c.withAPI("reclaiming volumes", provisioner.SyncVolumes, &provisioner.VolumesChanged, &c.Roster.Latest, &c.Presence.Changed),
-		c.withAPI("volumes' backups", steward.KeepSchedule, &steward.Ended, &c.Roster.Latest),
-		c.withAPI("moved volumes", func(ctx context.Context) error { return loop.Symptom(steward.Settle(ctx)) }, &steward.Relocated, &c.Presence.Changed),
+		loop.New("volumes' backups", time.Minute, c.afterAPI(steward.KeepSchedule), &steward.Ended, &c.Roster.Latest),
+		c.withAPI("moved volumes", steward.Settle, &steward.Relocated, &c.Presence.Changed),
 	}
 }

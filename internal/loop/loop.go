@@ -99,17 +99,20 @@ func (e *Env) keep(ctx context.Context, l Loop) {
 			return
 		}
 		pause := l.Every
-		if len(finding.Errors(finding.All(err))) == 0 {
-			failures, retry = 0, FirstRetry
+		if failures++; failures == 1 {
+			failingSince = time.Now()
+		}
+		passed := len(finding.Errors(finding.All(err))) == 0
+		if passed {
+			retry = FirstRetry
 		} else {
 			e.Log.Debug(l.Name + ": " + err.Error())
-			if failures++; failures == 1 {
-				failingSince = time.Now()
-			}
 			pause, retry = retry, min(2*retry, LongestRetry)
 		}
 		if _, isSymptom := errors.AsType[symptom](err); err == nil || !isSymptom && !finding.Is(finding.From(err), finding.Unknown) {
-			e.Board.Set(l.Name, err)
+			if e.Board.Set(l.Name, err); passed {
+				failures = 0
+			}
 		} else if failures >= fewestFailures && time.Since(failingSince) >= Patience {
 			e.Board.SetSymptom(l.Name, err)
 		}

@@ -172,3 +172,21 @@ func TestSymptomKeepsItsCode(t *testing.T) {
 		})
 	}
 }
+
+func TestAWarningThatIsASymptomShowsOnceItHasLasted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		env, _ := looptest.Env(t)
+		steps := 0
+		testkit.Go(t, func(ctx context.Context) {
+			env.Keep(ctx, loop.New("step", time.Minute, func(context.Context) error {
+				steps++
+				return loop.Symptom(finding.New(finding.VolumeStuck, "stuck"))
+			}))
+		})
+		looptest.Pass(time.Second)
+		testkit.Equal(t, looptest.Codes(env), nil)
+		looptest.Pass(2 * time.Minute)
+		testkit.Equal(t, looptest.Codes(env), []finding.Code{finding.VolumeStuck})
+		testkit.Equal(t, steps, 3)
+	})
+}

@@ -253,7 +253,8 @@ func volumesAreTended(p page) {
 	p.reads("dialog", "This moves default/data from s1 to a1")
 	p.press("Move")
 	p.reads(".outcome", "default/data is on a1")
-	p.reads("tbody tr", "No copy elsewhere")
+	// The backup is now beside the volume, so another follows by itself.
+	p.reads("tbody tr", "on s1")
 
 	p.c.On("a1").WriteFile(data.directory+"/note", "spoilt", 0o644)
 	p.press("Restore default/data")

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -102,13 +101,9 @@ func poolGivesAddresses(t *testing.T, c *harness.Cluster) {
 	wantAnswered(c, right.Name(), onHost{visitor}, withPort(c.OnLAN(firstPooled+2), 80))
 
 	s1.Output("muster", "config", "set", "load-balancer-pool", "none")
-	wantListed(c, "right", a2.Addresses())
+	wantListed(c, "left", s1.Addresses(), a1.Addresses(), a2.Addresses())
+	wantWarning(c, "right", "held by the Service default/left")
 	s1.Output("muster", "config", "set", "load-balancer-pool", strings.ReplaceAll(strings.Join(poolFlags(c)[1:], ","), ",--load-balancer-pool", ""))
-	c.Eventually("the pool is back", func() error {
-		if addresses, err := listedAddresses(c, "right"); err != nil || len(addresses) == 0 || addresses[0] == a2.Addresses()[0] {
-			return errors.Join(err, fmt.Errorf("the Service lists %v", addresses))
-		}
-		return nil
-	})
+	wantAnswered(c, right.Name(), onHost{visitor}, withPort(wantPooled(c, "right"), 80))
 	testkit.Omits(t, harness.Texts(a1.Status().Findings), string(finding.AddressTaken))
 }

@@ -88,6 +88,7 @@ func TestVolumeJobsAreCutShort(t *testing.T) {
 				undo()
 				for _, h := range []*harness.Host{s1, here, there} {
 					h.WantReady()
+					h.WantJoined()
 				}
 				// With nothing typed, the application is back where it was.
 				wantOnlyPod(c, "journal", isNode(here.Name))
@@ -162,7 +163,6 @@ func TestVolumesReturnWithTheClusterFromS3(t *testing.T) {
 	store.Serve(s3Port, gofakes3.New(objects).Server().ServeHTTP)
 	s1.WriteFile(obstacle.ClockFile, "0s", 0o600)
 	c.Must(cluster.AddImage(s1.Lab, harness.Workload(t)))
-	s1.Installed(cluster.Server)
 	s1.StartWith([]string{obstacle.WrongClock}, "server")
 	s1.WantReady()
 	wantDefaultClass(c, "local-path")
@@ -189,7 +189,6 @@ func TestVolumesReturnWithTheClusterFromS3(t *testing.T) {
 	s1.WriteFile(obstacle.ClockFile, "0s", 0o600)
 	s1.Output("muster", "backup", "create")
 	spare.WriteFile(recoveryKey, s1.Output("muster", "backup", "key"), 0o600)
-	s1.Installed("")
 	s1.Destroy()
 
 	useS3(store, "", spare)

@@ -190,8 +190,13 @@ func (s *Steward) changeOver(ctx context.Context, j *job, legs []*leg) (err erro
 		releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), taskTimeout)
 		defer cancel()
 		for _, l := range slices.Backward(legs) {
-			if l.hold.Volume != nil && s.isLeading() {
-				err = cmp.Or(err, s.release(releasing, l.volume.Name, l.hold))
+			if l.hold.Volume == nil || !s.isLeading() {
+				continue
+			}
+			if left := s.release(releasing, l.volume.Name, l.hold); errors.Is(left, errPodLingers) {
+				j.note("The volume is free, and %v.", left)
+			} else {
+				err = cmp.Or(err, left)
 			}
 		}
 		j.edit(func(now *Job) { now.Pause = time.Since(began).Seconds() })
@@ -249,15 +254,33 @@ func (s *Steward) release(ctx context.Context, name string, h hold) error {
 		return fmt.Errorf("give the claim %s its volume back: %w", h.Claim, err)
 	}
 	for _, manifest := range h.Pods {
-		wanted := unstructured.Unstructured{Object: manifest}
-		if there, err := s.Client.Metadata().Resource(podsResource).Namespace(wanted.GetNamespace()).Get(ctx, wanted.GetName(), metav1.GetOptions{}); err == nil && there.DeletionTimestamp != nil {
-			return fmt.Errorf("the pod %s is to be made again once it has ended", wanted.GetName())
-		}
-		if err := s.create(ctx, podsResource, manifest); err != nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("make the pod %s again: %w", wanted.GetName(), err)
+		if err := s.makeAgain(ctx, manifest); err != nil {
+			return err
 		}
 	}
 	return unlessOvertaken(s.Client.Metadata().Resource(configMapsResource).Namespace(metav1.NamespaceSystem).Delete(ctx, holdName(name), metav1.DeleteOptions{}))
+}
+
+var errPodLingers = errors.New("is to be made again once it is gone")
+
+func (s *Steward) makeAgain(ctx context.Context, manifest object) error {
+	wanted := unstructured.Unstructured{Object: manifest}
+	pods, name := s.Client.Objects().Resource(podsResource).Namespace(wanted.GetNamespace()), wanted.GetName()
+	there, err := pods.Get(ctx, name, metav1.GetOptions{})
+	if err == nil && there.GetDeletionTimestamp() != nil {
+		// Its kubelet would take another second to let go of one whose containers have ended.
+		phase, _, _ := unstructured.NestedString(there.Object, "status", "phase")
+		if !hasEnded(phase) || len(there.GetFinalizers()) > 0 {
+			return fmt.Errorf("the pod %s %w", name, errPodLingers)
+		}
+		if err := unlessOvertaken(pods.Delete(ctx, name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(there.GetUID()))})); err != nil {
+			return err
+		}
+	}
+	if err := s.create(ctx, podsResource, manifest); err != nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("make the pod %s again: %w", name, err)
+	}
+	return nil
 }
 
 // settleNow lets a command that is run again find the volume back.

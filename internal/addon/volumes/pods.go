@@ -62,6 +62,14 @@ type (
 		Spec              struct {
 			Taints []kube.Taint `json:"taints"`
 		} `json:"spec"`
+		Status struct {
+			Conditions []nodeCondition `json:"conditions"`
+		} `json:"status"`
+	}
+
+	nodeCondition struct {
+		Type   string `json:"type"`
+		Status string `json:"status"`
 	}
 )
 
@@ -86,6 +94,8 @@ func (p pod) claims() (keys []string) {
 	return keys
 }
 
+func hasEnded(phase string) bool { return phase == "Succeeded" || phase == "Failed" }
+
 // podsOf returns those that use any of the claims, which are of one namespace, and have not ended.
 func podsOf(ctx context.Context, client *kube.Client, claims ...claim) (pods []pod, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, taskTimeout)
@@ -100,7 +110,7 @@ func podsOf(ctx context.Context, client *kube.Client, claims ...claim) (pods []p
 			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &p); err != nil {
 				return nil, err
 			}
-			if p.Whole = item.Object; p.Status.Phase != "Succeeded" && p.Status.Phase != "Failed" &&
+			if p.Whole = item.Object; !hasEnded(p.Status.Phase) &&
 				slices.ContainsFunc(claims, func(c claim) bool { return slices.Contains(p.claims(), c.key()) }) {
 				pods = append(pods, p)
 			}
@@ -149,8 +159,11 @@ func (p pod) misfit(node kubeNode) string {
 	}):
 		return "its node affinity does not match"
 	}
+	isReady := slices.Contains(node.Status.Conditions, nodeCondition{"Ready", "True"})
 	for _, taint := range node.Spec.Taints {
-		if taint.Effect != "PreferNoSchedule" && !slices.ContainsFunc(p.Spec.Tolerations, taint.IsToleratedBy) {
+		// These come off some seconds after a node is back.
+		isOutdated := isReady && slices.Contains([]string{"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable", kube.LostTaint}, taint.Key)
+		if !isOutdated && taint.Effect != "PreferNoSchedule" && !slices.ContainsFunc(p.Spec.Tolerations, taint.IsToleratedBy) {
 			return "it does not tolerate the taint " + taint.Key
 		}
 	}

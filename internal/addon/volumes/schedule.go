@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/clock"
 	"muster/internal/finding"
+	"muster/internal/loop"
 	"muster/internal/roster"
 )
 
@@ -68,7 +69,7 @@ func (s *Steward) KeepSchedule(ctx context.Context) error {
 		ended := s.Ended.Changed()
 		cluster, err := survey(ctx, s.Client)
 		if err != nil {
-			return err
+			return loop.Symptom(err)
 		}
 		wanted, mistakes := cluster.wantingBackups()
 		i := -1

@@ -306,8 +306,10 @@ func (s *Steward) finish(j *job, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	j.edit(func(now *Job) {
-		if now.Done, now.Stage = true, "done"; err != nil {
+		if now.Done = true; err != nil {
 			now.Failure, now.Stage = diagnosed(err, *now), "failed"
+		} else {
+			now.Stage = "done"
 		}
 	})
 	s.Ended.Set(struct{}{})
