@@ -12,8 +12,10 @@ import (
 )
 
 const (
-	// Beat is how often a node that holds addresses says so, and Tick how often an Election is to be stepped.
-	Beat, Tick = 300 * time.Millisecond, 100 * time.Millisecond
+	// Beat is how often a node that holds addresses says so.
+	Beat = 300 * time.Millisecond
+	// Tick is how often an Election is to be stepped.
+	Tick = 100 * time.Millisecond
 	// silence is how long a holder may go unheard.
 	silence = 4 * Beat
 	// An address with no holder is asked for on the LAN for probeTime, and for up to longestTurn more, by a hash, so that one node is first.

@@ -38,7 +38,7 @@ func describe(t *testing.T, folder string) string {
 		if info.Mode().IsRegular() {
 			content = testkit.Must(os.ReadFile(path))
 		}
-		fmt.Fprintln(&text, name, firstNames[stat.Ino], info.Mode(), stat.Uid, stat.Gid, info.ModTime().UnixNano(), target, attribute[:max(n, 0)], len(content), xxhash.Sum64(content))
+		fmt.Fprintln(&text, name, firstNames[stat.Ino], info.Mode(), stat.Uid, stat.Gid, info.ModTime().UnixNano(), target, string(attribute[:max(n, 0)]), len(content), xxhash.Sum64(content))
 		return err
 	}))
 	return text.String()
@@ -51,7 +51,7 @@ func meddle(random *rand.Rand, folder string) {
 	}
 	for range 12 {
 		at := path()
-		if real, _ := filepath.EvalSymlinks(filepath.Dir(at)); real != filepath.Dir(at) {
+		if resolved, _ := filepath.EvalSymlinks(filepath.Dir(at)); resolved != filepath.Dir(at) {
 			continue
 		}
 		switch info, _ := os.Lstat(at); random.IntN(12) {

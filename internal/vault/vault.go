@@ -24,7 +24,7 @@ import (
 // Format is the version of all that a vault holds.
 const Format = 1
 
-// LabelFile, in a vault's folder, has its Label.
+// LabelFile is where a vault's folder has its Label.
 const LabelFile = "label.json"
 
 const (

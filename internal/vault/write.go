@@ -88,7 +88,11 @@ func eachPiece(list []tree.Piece, files tree.Tree, visit func(tree.Piece)) {
 	for _, p := range list {
 		visit(p)
 	}
-	for e := range files.Entries() {
+	for e, err := range files.Entries() {
+		// Only a former list can be malformed, and what it cannot tell of is sent again.
+		if err != nil {
+			return
+		}
 		for _, p := range e.Pieces {
 			visit(p)
 		}

@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	// ShelfPort, on the pods' gateway, is where neighbours ask for layers.
+	// ShelfPort is where neighbours ask for layers, on the pods' gateway.
 	ShelfPort = 6445
 	// mostNeighbours are asked about one pull, and mostCallers may be connected at a time.
 	mostNeighbours, mostCallers = 32, 128
