@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"os"
 	"strings"
 	"time"
 
@@ -43,6 +44,8 @@ func (c content) change() string {
 type volumeRound struct {
 	*round
 	server, from, to *lab.Host
+	// rsyncd is the URL of a folder on to.
+	rsyncd string
 }
 
 func volumesOf(all ...content) story {
@@ -53,7 +56,14 @@ func volumesOf(all ...content) story {
 		}
 		from, fromErr := r.addSite(ctx, v.server, "a1")
 		to, err := r.addSite(ctx, v.server, "a2")
-		v.from, v.to, err = from.Host, to.Host, errors.Join(fromErr, err)
+		if err = errors.Join(fromErr, err); err != nil {
+			return err
+		}
+		address, err := addressOf(to.Host)
+		v.from, v.to, v.rsyncd = from.Host, to.Host, "rsync://"+netip.AddrPortFrom(address, 873).String()+"/copied"
+		err = errors.Join(err, to.Service("rsyncd").Start([]string{"sh", "-ec", `mkdir /var/lib/copied
+			printf '[copied]\npath = /var/lib/copied\nread only = no\nuid = 0\ngid = 0\nreverse lookup = no\n' >/root/rsyncd.conf
+			exec rsync --daemon --no-detach --config /root/rsyncd.conf`}))
 		for _, c := range all {
 			if err == nil {
 				err = v.measure(ctx, c)
@@ -88,11 +98,19 @@ func (v volumeRound) measure(ctx context.Context, c content) error {
 	if _, err := v.elapsed(ctx, claim, v.from, func() error { return v.apply(ctx, v.server, "---\n"+user) }, running); err != nil {
 		return err
 	}
+	repository, stopRepository, err := v.startRepository()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = stopRepository() }()
 	inVolume := func(script string) func() error {
 		return func() error {
-			_, err := v.from.Output(ctx, "sh", "-ec", "export RESTIC_PASSWORD=bench RESTIC_REPOSITORY=/var/lib/restic; cd /var/lib/muster/storage/*_"+claim+"; "+script)
+			_, err := v.from.Output(ctx, "sh", "-ec", "export RESTIC_PASSWORD=bench RESTIC_REPOSITORY="+repository+"; cd /var/lib/muster/storage/*_"+claim+"; "+script)
 			return err
 		}
+	}
+	onTarget := func(script string) func() error {
+		return func() error { _, err := v.to.Output(ctx, "sh", "-ec", script); return err }
 	}
 	var job volumes.Job
 	ours := func(figure string, args ...string) func() error {
@@ -121,14 +139,11 @@ func (v volumeRound) measure(ctx context.Context, c content) error {
 		record("volume-sent-again", "%", 3, func() float64 { return 100 * float64(job.Sent) / float64(job.Bytes) }),
 		record("volume-backup-pause", "s", 1, func() float64 { return job.Pause }),
 		theirs("volume-restore", "restic", "restic restore --quiet latest --target /var/lib/restored; sync -f /var/lib/restored"),
-		inVolume("rm -r /var/lib/restic /var/lib/restored"),
+		inVolume("rm -r /var/lib/restored"), stopRepository,
 		ours("volume-restore", "restore", "--yes", "--to", "a2", "--as", "copy-"+claim),
-		func() error {
-			_, err := v.to.Output(ctx, "sh", "-ec", "find /var/lib/muster/storage/*_copy-"+claim+" -mindepth 1 -delete")
-			return err
-		},
-		theirs("volume-move", "rsync", "rsync --archive --hard-links --sparse --xattrs . /var/lib/copied; sync -f /var/lib/copied"),
-		inVolume("rm -r /var/lib/copied"),
+		onTarget("find /var/lib/muster/storage/*_copy-" + claim + " -mindepth 1 -delete"),
+		theirs("volume-move", "rsync", "rsync --archive --hard-links --sparse --xattrs . "+v.rsyncd+"; sync -f ."),
+		onTarget("find /var/lib/copied -mindepth 1 -delete"),
 		ours("volume-move", "move", "--yes", "--to", "a2"),
 		func() error {
 			stoppedAt = time.Now().Add(-time.Duration(job.Pause * float64(time.Second)))
@@ -146,6 +161,18 @@ func (v volumeRound) measure(ctx context.Context, c content) error {
 		}
 	}
 	return nil
+}
+
+// startRepository gives restic one on the server.
+func (v volumeRound) startRepository() (url string, stop func() error, _ error) {
+	path, pathErr := os.MkdirTemp(v.lab.InDir(), "restic")
+	folder, folderErr := os.OpenRoot(path)
+	address, addressErr := addressOf(v.server)
+	listener, err := v.server.Listen("tcp", netip.AddrPortFrom(address, 0).String())
+	if err = errors.Join(pathErr, folderErr, addressErr, err); err != nil {
+		return "", nil, err
+	}
+	return "rest:http://" + listener.Addr().String(), serveRestic(listener, folder), nil
 }
 
 // timeJob records the time of a job, and the most that Muster's memory grows meanwhile on any of the three machines.
