@@ -161,6 +161,7 @@ func volumeMoves(t *testing.T, c *harness.Cluster) {
 	c.WantFailure(s1.Report("volume", "move", "journal", "--to", "a2"), finding.ConfigInvalid, "--yes")
 	testkit.Equal(t, runJob(c, s1, "move", "journal", "--to", "a2").Node, "a2")
 	wantOnlyPod(c, "journal", isNode("a2"))
+	testkit.Equal(t, c.Kubectl("get", "pvc", "journal", "-o", "jsonpath={.status.phase} {.status.capacity}"), c.Kubectl("get", "pvc", "journal", "-o", "jsonpath=Bound {.spec.resources.requests}"))
 	testkit.Contains(t, strings.Join(runJob(c, s1, "move", "journal", "--to", "a2").Notes, ""), "already")
 	c.Eventually("the old copy is set aside", func() error { return a1.Run("sh", "-c", "test -d "+volumesFolder+"/.deleted/*_default_journal").Err() })
 	left := wantJournal(t, a1, a1.Shell("echo "+volumesFolder+"/.deleted/*_default_journal"))

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"muster/internal/finding"
 	"muster/internal/latest"
@@ -34,6 +35,7 @@ const (
 	// staleAnnotation, on a volume, lists the copies of it that nodes are yet to set aside.
 	staleAnnotation = "muster/stale-copies"
 	podPoll         = 100 * time.Millisecond
+	rebindTime      = 2 * time.Second
 )
 
 var configMapsResource = schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}
@@ -253,12 +255,37 @@ func (s *Steward) release(ctx context.Context, name string, h hold) error {
 	if err != nil {
 		return fmt.Errorf("give the claim %s its volume back: %w", h.Claim, err)
 	}
+	s.rebind(ctx, name)
 	for _, manifest := range h.Pods {
 		if err := s.makeAgain(ctx, manifest); err != nil {
 			return err
 		}
 	}
 	return unlessOvertaken(s.Client.Metadata().Resource(configMapsResource).Namespace(metav1.NamespaceSystem).Delete(ctx, holdName(name), metav1.DeleteOptions{}))
+}
+
+// rebind spares the pods a wait. Kubernetes looks at a Lost claim only every 15 s, but a change makes it look at once.
+func (s *Steward) rebind(ctx context.Context, name string) {
+	ctx, cancel := context.WithTimeout(ctx, rebindTime)
+	defer cancel()
+	v, _, err := s.getVolume(ctx, name)
+	// Until then the controller does not know the volume.
+	for err == nil && v.Status.Phase != "Bound" && latest.Sleep(ctx, podPoll/2) {
+		v, _, err = s.getVolume(ctx, name)
+	}
+	if err != nil || v.Status.Phase != "Bound" {
+		return
+	}
+	claims := s.Client.Objects().Resource(claimsResource).Namespace(v.Spec.ClaimRef.Namespace)
+	found, err := claims.Get(ctx, v.Spec.ClaimRef.Name, metav1.GetOptions{})
+	if err != nil {
+		return
+	}
+	// The step to Bound is left to the controller: only with it does a claim get its capacity back, without which no kubelet mounts it.
+	if phase, _, _ := unstructured.NestedString(found.Object, "status", "phase"); phase == "Lost" {
+		change := fmt.Sprintf(`{"metadata": {"resourceVersion": %q}, "status": {"phase": "Pending"}}`, found.GetResourceVersion())
+		_, _ = claims.Patch(ctx, found.GetName(), types.MergePatchType, []byte(change), metav1.PatchOptions{FieldManager: fieldManager}, "status")
+	}
 }
 
 var errPodLingers = errors.New("is to be made again once it is gone")

@@ -109,6 +109,22 @@ func TestAMoveIsRefusedWhereItsPodCannotRun(t *testing.T) {
 	})
 }
 
+func TestALostClaimIsHandedBackToKubernetesOnceItsVolumeIsBound(t *testing.T) {
+	for controllerRuns, want := range map[bool]string{true: "Pending", false: "Lost"} {
+		onSite(t, func(t *testing.T, s *site) {
+			s.api.Write(claimPath, `{"status": {"phase": "Lost"}}`)
+			s.api.Intercept(func(request *http.Request) error {
+				if controllerRuns && request.URL.Path == volumePath && request.Method == http.MethodGet && s.api.Get(volumePath) != nil {
+					s.api.Write(volumePath, `{"status": {"phase": "Bound"}}`)
+				}
+				return nil
+			})
+			s.do(Request{Kind: Move, To: "c"})
+			testkit.Equal(t, s.api.Get(claimPath).Text("status.phase"), want)
+		})
+	}
+}
+
 // A fault is set to strike at some step. It returns what ends it.
 var faults = map[string]func(s *site, step int) (mend func()){
 	"the link is cut": func(s *site, step int) func() {
