@@ -357,7 +357,7 @@ func (f *finder) answerCall(a arrival, now time.Time) {
 			f.emit(p, route{address: address}, probe{Flags: isPong}, 0, openerHops, now)
 		}
 	}
-	if at := p.course.Load(); a.Flags&hasOpened != 0 && now.Sub(p.tried) >= tick/2 && !(at.sure && f.isNear(at.route)) {
+	if at := p.course.Load(); a.Flags&hasOpened != 0 && now.Sub(p.tried) >= tick/2 && (!at.sure || !f.isNear(at.route)) {
 		// The two ends must keep quiet at the same time.
 		p.tried, p.next = now, now.Add(max(p.quiet, shortestQuiet))
 		f.try(p, offered, now)

@@ -148,7 +148,7 @@ func (m *mesh) run(watcher *fsnotify.Watcher, planFile string) error {
 		case err = <-m.failed:
 		case <-watcher.Events:
 			err = m.reload(planFile)
-		case <-watcher.Errors:
+		case <-watcher.Errors: //nolint:errcheck // It says that events were lost, and reading the plan makes up for them.
 			err = m.reload(planFile)
 		case errand := <-m.errands:
 			errand(time.Now())

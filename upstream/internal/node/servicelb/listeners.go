@@ -47,8 +47,8 @@ func listening(proc string, addresses []netip.Addr) (ports []hostPort, err error
 		return nil, err
 	}
 	// IPv6 sockets are listed in any cluster, as most of them take IPv4 too.
-	tcp4, tcp4Err := files.NetTCP()
-	tcp6, tcp6Err := files.NetTCP6()
+	tcp4, tcp4Err := files.NetTCP()  //nolint:staticcheck // Netlink needs a kernel module that a host may lack.
+	tcp6, tcp6Err := files.NetTCP6() //nolint:staticcheck // The same
 	udp4, udp4Err := files.NetUDP()
 	udp6, udp6Err := files.NetUDP6()
 	for _, err := range []error{tcp4Err, tcp6Err, udp4Err, udp6Err} {
