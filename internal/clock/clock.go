@@ -75,19 +75,20 @@ func ParseSpan(text string) (time.Duration, error) {
 	return time.ParseDuration(duration)
 }
 
-// ParseMoment reads a time as Stamp or RFC 3339 writes it, or a span before now. One with no zone is in UTC, and one with no seconds or no hour is the end of its minute or day.
+// ParseMoment reads a time as Stamp or RFC 3339 writes it, or a span before now. One with no zone is in UTC.
 func ParseMoment(text string, now time.Time) (time.Time, error) {
 	text = strings.ToUpper(strings.Join(strings.Fields(text), " "))
 	if age, err := ParseSpan(strings.ToLower(strings.TrimSuffix(text, " AGO"))); err == nil && age > 0 {
 		return now.Add(-age), nil
 	}
 	text = strings.Replace(strings.TrimSuffix(text, " UTC"), "T", " ", 1)
-	for layout, lasts := range map[string]time.Duration{
-		"2006-01-02 15:04:05Z07:00": time.Second, time.DateTime: time.Second, "2006-01-02 15:04": time.Minute, time.DateOnly: 24 * time.Hour,
-	} {
+	for _, layout := range []string{"2006-01-02 15:04:05Z07:00", time.DateTime, "2006-01-02 15:04"} {
 		if at, err := time.Parse(layout, text); err == nil {
-			return at.Add(lasts - time.Second), nil
+			return at, nil
 		}
+	}
+	if _, err := time.Parse(time.DateOnly, text); err == nil {
+		return time.Time{}, fmt.Errorf(`may mean the start of that day or its end, so add a time, as in "%s 23:59"`, text)
 	}
 	return time.Time{}, errors.New(`must be a time such as "2027-03-14 09:30:00", which is in UTC, or an age such as 6h or 2d`)
 }

@@ -46,11 +46,11 @@ func TestParseMoment(t *testing.T) {
 	now := time.Date(2027, 3, 14, 12, 0, 0, 0, time.UTC)
 	for text, want := range map[string]string{
 		"6h": "2027-03-14 06:00:00", " 2D ago\r\n": "2027-03-12 12:00:00", "2027-03-01 09:30:15 UTC": "2027-03-01 09:30:15",
-		"2027-03-01t09:30:15+02:00": "2027-03-01 07:30:15", "2027-03-01  09:30": "2027-03-01 09:30:59", "2027-03-01": "2027-03-01 23:59:59",
+		"2027-03-01t09:30:15+02:00": "2027-03-01 07:30:15", "2027-03-01  09:30": "2027-03-01 09:30:00",
 	} {
 		testkit.Equal(t, testkit.Must(clock.ParseMoment(text, now)).UTC().Format(time.DateTime), want)
 	}
-	for _, text := range []string{"", "yesterday", "-6h", "01/03/2027", "2027-02-30", "2027-03-01 09:30 CET"} {
+	for _, text := range []string{"", "yesterday", "-6h", "01/03/2027", "2027-03-01", "2027-02-30 09:30", "2027-03-01 09:30 CET"} {
 		if at, err := clock.ParseMoment(text, now); err == nil {
 			t.Errorf("%q is read as %s", text, at)
 		}
