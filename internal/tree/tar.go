@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"cmp"
 	"io"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,6 +32,9 @@ var tarTypes = map[uint32]byte{
 	unix.S_IFIFO: tar.TypeFifo, unix.S_IFCHR: tar.TypeChar, unix.S_IFBLK: tar.TypeBlock,
 }
 
+// attributeEscaper does as GNU tar does, since a record's name ends at its first "=".
+var attributeEscaper = strings.NewReplacer("%", "%25", "=", "%3D")
+
 func (a *archiver) Enter(e Entry, _ Change) error {
 	path, err := a.trail.Follow(e)
 	if err = cmp.Or(err, a.fill(a.size)); err != nil {
@@ -54,7 +58,7 @@ func (a *archiver) Enter(e Entry, _ Change) error {
 		}
 	}
 	for _, attribute := range e.Attributes {
-		header.PAXRecords["SCHILY.xattr."+attribute.Name] = attribute.Value
+		header.PAXRecords["SCHILY.xattr."+attributeEscaper.Replace(attribute.Name)] = attribute.Value
 	}
 	a.size, a.written = header.Size, 0
 	return a.out.WriteHeader(header)

@@ -297,6 +297,14 @@ func TestTarHasAllOfIt(t *testing.T) {
 	testkit.Equal(t, got, []string{"5 ./  0 ", "5 ./d/  0 ", "0 ./d/f  1048576 text", "1 ./h ./d/f 0 ", "2 ./s d 0 "})
 }
 
+func TestTarTakesAnyNameOfAnAttribute(t *testing.T) {
+	root := entry(0, "", unix.S_IFDIR, "")
+	root.Attributes = []Attribute{{"user.a=b%", "\x00x"}}
+	var archive bytes.Buffer
+	testkit.OK(t, Tar(&archive, func(to Receiver) error { return to.Enter(root, New) }))
+	testkit.Equal(t, testkit.Must(tar.NewReader(&archive).Next()).PAXRecords["SCHILY.xattr.user.a%3Db%25"], "\x00x")
+}
+
 type ignoring struct{ Receiver }
 
 func (ignoring) Write(int64, []byte) error { return nil }
