@@ -34,8 +34,7 @@ type Members struct {
 	Reach      *protocol.Reach
 	Votes      *quorum.Votes
 	Client     quorum.Client
-	// ClaimsOn returns those whose volumes are on the member's machine.
-	ClaimsOn func(context.Context, *roster.Member) ([]string, error)
+	Departures volumes.Departures
 }
 
 func (s *Members) handle(router wire.Router) {
@@ -197,11 +196,8 @@ func (s *Members) weighRemoval(ctx context.Context, name string) (api.Consequenc
 		s.Votes.Recount(ctx)
 	}
 	consequences, err := members.WeighRemoval(member, s.Presence)
-	// A node can be removed while the API is down.
 	asking, cancel := context.WithTimeout(ctx, protocol.PeerTimeout)
 	defer cancel()
-	if claims, _ := s.ClaimsOn(asking, member); len(claims) > 0 {
-		consequences = append(consequences, volumes.Stranded(member.Name, claims, s.Presence.Connected(member.ID)))
-	}
+	consequences = append(consequences, s.Departures.Weigh(asking, member, s.Presence.Connected(member.ID))...)
 	return api.Consequences{Consequences: consequences}, err
 }

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	"muster/internal/address"
 	"muster/internal/api"
 	"muster/internal/backup"
 	"muster/internal/config"
@@ -25,6 +26,8 @@ type Settings struct {
 	Peering  *join.Peering
 	Backups  *backup.Server
 	Presence *join.Presence
+	// CheckPool asks the nodes.
+	CheckPool func(context.Context, []address.Span) error
 }
 
 func (s *Settings) given() protocol.ServerSettings {
@@ -41,6 +44,10 @@ func (s *Settings) set(ctx context.Context, request api.SettingRequest) (after r
 		return s.Roster.Latest.Get().Cluster.Settings, s.Backups.EditSettings(ctx, wanted.HasSecrets(), func(now backup.Settings) (backup.Settings, error) {
 			return changeBackupSetting(now, request.Key, wanted, servers)
 		})
+	}
+	pool := plan.ClusterSettingsIn(cfg).LoadBalancerPool
+	if err := cmp.Or(s.Roster.Latest.Get().Cluster.Settings.CheckPool(pool), s.CheckPool(ctx, pool)); err != nil {
+		return after, err
 	}
 	err = s.Roster.Change(ctx, func(members *roster.State) (err error) {
 		if backend := plan.ClusterSettingsIn(cfg).FlannelBackend; backend != "" {
@@ -61,9 +68,6 @@ func changeSetting(now roster.Settings, key string, wanted roster.Settings, serv
 	if reflect.ValueOf(wanted).IsZero() {
 		return now, finding.New(finding.ConfigInvalid, "%s is a setting of each node, not of the cluster", key).
 			WithFix("put it in %s on the nodes that need it, and restart Muster there", config.DefaultFile)
-	}
-	if err := now.CheckPool(wanted.LoadBalancerPool); err != nil {
-		return now, err
 	}
 	if err := now.Conflict(wanted); err != nil {
 		conflict := *finding.From(err)

@@ -34,6 +34,9 @@ func nodeCommand() *cobra.Command {
 				if err == nil {
 					err = offerMove(cmd, name)
 				}
+				if err == nil {
+					err = handOverBackups(cmd, name)
+				}
 				if err != nil {
 					return "", err
 				}

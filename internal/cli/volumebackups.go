@@ -86,6 +86,9 @@ func volumeExportCommand() *cobra.Command {
 		}
 		describe := func(out io.Writer) {
 			fmt.Fprintln(out, finding.Printable(fmt.Sprintf("✓ this is %s as of %s: %s in %d files and folders", exported.Claim, clock.Stamp(exported.Taken), byteSize(exported.Bytes), exported.Files)))
+			if len(exported.Unlisted) > 0 {
+				fmt.Fprintf(out, "! there may be a newer backup on %s, which did not answer\n", finding.Printable(strings.Join(exported.Unlisted, ", ")))
+			}
 		}
 		if *file != "-" {
 			if err := writeNewFile(*file, write); err != nil {

@@ -1,14 +1,12 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -23,7 +21,6 @@ import (
 	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/host"
-	"muster/internal/wire"
 )
 
 func byteSize(bytes int64) string { return humanize.Bytes(uint64(max(bytes, 0))) }
@@ -44,6 +41,9 @@ func printVolumes(out io.Writer, list volumes.Listing) {
 		rows = append(rows, []string{v.Claim, node, byteSize(v.Bytes), age, orDash(strings.Join(v.Places, ", "))})
 	}
 	console.Table(out, rows)
+	for _, v := range list.Reserved {
+		fmt.Fprintln(out, finding.Printable(fmt.Sprintf("\nThe next claim named %s gets the volume %s, which waits on %s with its data.", v.Claim, v.Volume, v.Node)))
+	}
 	for _, job := range list.Jobs {
 		fmt.Fprintln(out, finding.Printable(fmt.Sprintf("\nA %s of %s is under way: %s", job.Kind, job.Claim, progressOf(job))))
 	}
@@ -171,47 +171,6 @@ func printJob(out io.Writer, job volumes.Job) {
 	for _, line := range append([]string{"✓ " + said}, job.Notes...) {
 		fmt.Fprintln(out, finding.Printable(line))
 	}
-}
-
-func addMoveToFlag(cmd *cobra.Command) {
-	cmd.Flags().String("move-to", "", "first move the node's volumes to this `node`")
-}
-
-// offerMove is for a node that is about to go. It moves its volumes if the flag or a person says where to.
-func offerMove(cmd *cobra.Command, node string) error {
-	to, _ := cmd.Flags().GetString("move-to")
-	yes, _ := cmd.Flags().GetBool("yes")
-	if to == "" && (yes || !console.Interactive()) {
-		return nil
-	}
-	list, err := ask(cmd, api.ListVolumes, wire.None{})
-	if err != nil && to != "" {
-		return err
-	}
-	var claims []string
-	for _, v := range list.Volumes {
-		if v.Node == node && (v.Online || to != "") {
-			claims = append(claims, v.Claim)
-		}
-	}
-	if to == "" && len(claims) > 0 {
-		const longestName = 256
-		fmt.Fprint(cmd.ErrOrStderr(), finding.Printable(fmt.Sprintf("%s has the volumes of %s. Move them first, to which node? [none] ", node, strings.Join(claims, ", "))))
-		to, _ = bufio.NewReader(io.LimitReader(cmd.InOrStdin(), longestName)).ReadString('\n')
-	}
-	if to = strings.ToLower(strings.TrimSpace(to)); slices.Contains([]string{"", "none", "n", "no"}, to) {
-		return nil
-	} else if to == node {
-		return finding.New(finding.ConfigInvalid, "%s is the node that is to go", to).WithFix("name another")
-	}
-	for _, claim := range claims {
-		job, err := runVolumeJob(cmd, volumes.Request{Kind: volumes.Move, Claim: claim, To: to})
-		if err != nil {
-			return err
-		}
-		printJob(cmd.ErrOrStderr(), job)
-	}
-	return nil
 }
 
 func thawCommand() *cobra.Command {

@@ -26,7 +26,7 @@ func volumeCommand() *cobra.Command {
 func printDeletedVolumes(out io.Writer, list volumes.DeletedList) {
 	rows := [][]string{{"CLAIM", "NODE", "DELETED", "KEPT UNTIL", "VOLUME"}}
 	for _, one := range list.Volumes {
-		until := "it is erased"
+		until := "you erase it"
 		if !one.Until.IsZero() {
 			until = clock.Stamp(one.Until)
 		}

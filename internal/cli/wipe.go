@@ -90,6 +90,9 @@ func mindVolumes(cmd *cobra.Command, cfg *config.Config) error {
 		if err := offerMove(cmd, name); err != nil {
 			return err
 		}
+		if err := handOverBackups(cmd, name); err != nil {
+			return err
+		}
 		if list, err := ask(cmd, api.ListVolumes, wire.None{}); err == nil {
 			claims = slices.DeleteFunc(claims, func(claim string) bool {
 				return !slices.ContainsFunc(list.Volumes, func(v volumes.Listed) bool { return v.Claim == claim && v.Node == name })
@@ -100,7 +103,7 @@ func mindVolumes(cmd *cobra.Command, cfg *config.Config) error {
 			WithFix("on a server, run %s; then run this command with no --move-to", finding.Command("muster", "node", "remove", name, "--move-to", to.Value.String()))
 	}
 	if len(claims) > 0 {
-		fmt.Fprintln(cmd.ErrOrStderr(), finding.Printable(volumes.Stranded(name, claims, true)))
+		fmt.Fprintln(cmd.ErrOrStderr(), finding.Printable(volumes.Stranded(name, claims)))
 	}
 	return nil
 }

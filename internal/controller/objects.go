@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"muster/internal/addon/metrics"
 	"muster/internal/addon/monitoring"
 	"muster/internal/addon/volumes"
+	"muster/internal/address"
 	"muster/internal/finding"
 	"muster/internal/kube"
 	"muster/internal/link"
@@ -67,10 +69,25 @@ func (c *Controllers) network() []loop.Loop {
 	}
 }
 
+func (c *Controllers) announcers() []*roster.Member {
+	return slices.DeleteFunc(c.Roster.Latest.Get().In(roster.Active), func(m *roster.Member) bool { return m.NoPods || m.Kubeadm })
+}
+
+// CheckPool refuses one that would leave every Service without an address. With no node to ask, any will do.
+func (c *Controllers) CheckPool(ctx context.Context, pool []address.Span) error {
+	isUsable := func(span address.Span) bool {
+		return !errors.Is(c.probeAddress(ctx, span.First), kube.ErrOnNoLAN) || !errors.Is(c.probeAddress(ctx, span.Last), kube.ErrOnNoLAN)
+	}
+	if len(pool) == 0 || len(c.announcers()) == 0 || slices.ContainsFunc(pool, isUsable) {
+		return nil
+	}
+	return finding.New(finding.ConfigInvalid, "that pool is %v, so no Service would have an address", kube.ErrOnNoLAN).
+		WithFix("choose addresses of the nodes' LAN; or first bring up a node on that one")
+}
+
 // probeAddress asks the members, some at a time, until one is on the address's LAN.
 func (c *Controllers) probeAddress(ctx context.Context, addr netip.Addr) error {
-	members := slices.DeleteFunc(c.Roster.Latest.Get().In(roster.Active), func(m *roster.Member) bool { return m.NoPods || m.Kubeadm })
-	for some := range slices.Chunk(members, protocol.ParallelRequests) {
+	for some := range slices.Chunk(c.announcers(), protocol.ParallelRequests) {
 		replies := make(chan protocol.AddressOwner, len(some))
 		asking, cancel := context.WithTimeout(ctx, protocol.PeerTimeout)
 		defer cancel()

@@ -19,7 +19,7 @@ var workloadsCatalog = []Declaration{
 	},
 	{
 		Code: VolumeMissing, Kind: "Workloads", Severity: Warning,
-		Meaning: "The directory of a local-path volume is gone from its node, as after a reimage. Its pods do not start, and it is never made again empty.",
+		Meaning: "The directory of a local-path volume is gone from its node, as after a reimage, or that node has been removed. Its pods do not start, and it is never made again empty.",
 		Fix:     "restore the volume from a backup; or copy the directory back under another name, and rename it once it is whole; or delete the claim to start afresh",
 	},
 	{

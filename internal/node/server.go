@@ -163,11 +163,11 @@ func (s *server) wireOperations(store *roster.Store, reach *protocol.Reach) {
 		Tokens:  &admin.Tokens{Node: node, Roster: store, Ring: s.ring, API: s.anyAPI},
 		Members: &admin.Members{
 			Env: env, Node: node, Roster: store, Gated: s.registrar.Gated(), Lead: lead, Presence: presence, Stragglers: joins.Stragglers,
-			Peering: s.peering, Reach: reach, Votes: s.votes, Client: s.etcd, ClaimsOn: s.controllers.Provisioner().ClaimsOn,
+			Peering: s.peering, Reach: reach, Votes: s.votes, Client: s.etcd, Departures: volumes.Departures{Provisioner: s.controllers.Provisioner(), Places: s.controllers.Places},
 		},
 		History:     &admin.History{Roster: store, Attempts: joins.Attempts, Presence: presence, Peering: s.peering, Reach: reach},
 		Endpoints:   &admin.Endpoints{Node: node, Roster: store, Floating: floating},
-		Settings:    &admin.Settings{Presence: presence, Node: node, Roster: store, Peering: s.peering, Backups: s.backups},
+		Settings:    &admin.Settings{Presence: presence, Node: node, Roster: store, Peering: s.peering, Backups: s.backups, CheckPool: s.controllers.CheckPool},
 		Backups:     &admin.Backups{Node: node, Peering: s.peering, Backups: s.backups, Program: m.programs.Datastore},
 		Kubeconfigs: &keys.Kubeconfigs{Env: env, Node: node, Roster: store, Peering: s.peering, Signing: s.ring.Signing(), AwaitGate: s.registrar.AwaitGate},
 		Rotation: &keys.Rotation{

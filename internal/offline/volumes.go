@@ -108,6 +108,8 @@ type Exported struct {
 	vault.Copy
 	Files int64 `json:"files"`
 	Bytes int64 `json:"bytes"`
+	// Unlisted are the places that did not answer, and may have a newer one.
+	Unlisted []string `json:"unlisted,omitempty"`
 }
 
 // Export writes the claim's newest backup, or with at its newest of then, as a tar archive.
@@ -121,7 +123,7 @@ func (v VolumeBackups) Export(ctx context.Context, claim string, at time.Time, o
 	for _, c := range copies {
 		// Another copy can stand in only while nothing has been written.
 		if err = v.open(ctx, c, func(opened vault.Vault, snapshot vault.Snapshot) error {
-			exported = Exported{c, snapshot.Files, snapshot.Bytes}
+			exported = Exported{c, snapshot.Files, snapshot.Bytes, catalog.Unlisted}
 			return tree.Tar(out, func(to tree.Receiver) error { return opened.Play(ctx, snapshot, to) })
 		}); !exported.Taken.IsZero() {
 			break
@@ -141,14 +143,14 @@ func (v VolumeBackups) Verify(ctx context.Context, claim string, progress func(v
 	verified := VerifiedVolumes{Whole: []Exported{}, Findings: []*finding.Finding{}}
 	catalog, err := v.List(ctx, claim)
 	if err == nil && len(catalog.Copies) == 0 {
-		err = finding.New(finding.NotFound, "there is no backup of %.320s", cmp.Or(claim, "any volume")).WithFix("check against %s", finding.Command("muster", "volume", "backups"))
+		err = catalog.Qualify(finding.New(finding.NotFound, "there is no backup of %.320s", cmp.Or(claim, "any volume")).WithFix("check against %s", finding.Command("muster", "volume", "backups")))
 	}
 	for _, c := range catalog.Copies {
 		progress(c)
 		err := v.open(ctx, c, func(opened vault.Vault, snapshot vault.Snapshot) error {
 			err := opened.Verify(ctx, snapshot)
 			if err == nil {
-				verified.Whole = append(verified.Whole, Exported{c, snapshot.Files, snapshot.Bytes})
+				verified.Whole = append(verified.Whole, Exported{Copy: c, Files: snapshot.Files, Bytes: snapshot.Bytes})
 			}
 			return err
 		})

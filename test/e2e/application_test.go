@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/clock"
 	"muster/internal/finding"
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
@@ -163,7 +164,7 @@ func nodeIsLost(t *testing.T, c *harness.Cluster) {
 	a1.Boot()
 	a1.WantReady()
 	c.Eventually("the copy that a1 had is set aside, and kept", func() error {
-		if deleted := s1.Output("muster", "volume", "deleted"); !strings.Contains(deleted, "it is erased") {
+		if deleted := s1.Output("muster", "volume", "deleted"); !strings.Contains(deleted, "you erase it") {
 			return errors.New(deleted)
 		}
 		return nil
@@ -183,6 +184,10 @@ func volumesLeaveBeforeTheirNode(t *testing.T, c *harness.Cluster) {
 	makeClaim(c, "last", nil)
 	last := fillVolume(c, "last", nil)
 	s1.Output("muster", "volume", "move", last.claim, "--to", "a2", "--yes")
+	// Its one backup is carried to a2 by hand.
+	taken := runJob(c, s1, "backup", last.claim).Taken
+	archive := s1.Shell(`cd /var/lib/muster/backups; vault=$(dirname "$(grep -l default/last volumes/*/label.json)"); tar -c "$vault" | base64; rm -r "$vault"`)
+	c.Must(a2.RunWith(harness.Input{Stdin: archive}, "sh", "-ec", "mkdir -p /var/lib/muster/backups; base64 -d | tar -x -C /var/lib/muster/backups").Err())
 	testkit.Contains(t, s1.RunWith(harness.Input{Stdin: "n\n"}, "muster", "node", "remove", "a2").Output(), "default/last", "muster volume move")
 
 	refusal := cluster.LoggedErrors(a2.Muster("leave", "--move-to", "s1", "--yes").Stderr)[0]
@@ -191,4 +196,5 @@ func volumesLeaveBeforeTheirNode(t *testing.T, c *harness.Cluster) {
 	c.WantRemoved("a2")
 	last.wantReadable(t, c)
 	testkit.Omits(t, s1.Output("muster", "volume", "list"), "a2")
+	testkit.Contains(t, s1.Output("muster", "volume", "backups", last.claim), clock.Stamp(taken))
 }

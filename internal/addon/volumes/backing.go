@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/backup"
 	"muster/internal/clock"
 	"muster/internal/finding"
 	"muster/internal/pattern"
@@ -87,6 +88,9 @@ func (c claim) longestPause() (time.Duration, error) {
 }
 
 func (s *Steward) planBackup(cluster surveyed, request Request) (plan, error) {
+	if request.HandOver != "" {
+		return s.planHandOver(cluster, request), nil
+	}
 	b, err := cluster.bound(request.Claim)
 	if err != nil {
 		return plan{}, err
@@ -146,7 +150,7 @@ func (s *Steward) backUp(ctx context.Context, j *job, b bound) error {
 		stored := []string{place}
 		if bucket != "" && place != bucket {
 			j.stage("copying to %s", bucket)
-			if bucketErr = s.copyToBucket(ctx, place, bucket, label, request.Key, snapshot); bucketErr == nil {
+			if bucketErr = s.copyBackup(ctx, vault.Copy{Label: label, Place: place, Taken: snapshot.Taken}, bucket, keys); bucketErr == nil {
 				stored = append(stored, bucket)
 			}
 		}
@@ -232,11 +236,13 @@ func (s *Steward) backUpTo(ctx context.Context, j *job, node, place string, labe
 	return snapshot, refused, err
 }
 
-func (s *Steward) copyToBucket(ctx context.Context, place, bucket string, label vault.Label, key vault.Key, snapshot vault.Snapshot) error {
-	return s.Places.With(ctx, place, false, func(from vault.Store) error {
-		return s.Places.With(ctx, bucket, true, func(to vault.Store) error {
-			return vault.Vault{Store: from, Folder: label.Folder(), Key: key}.CopyTo(ctx, to, label, snapshot)
-		})
+func (s *Steward) copyBackup(ctx context.Context, c vault.Copy, place string, keys backup.Keys) error {
+	return s.Places.With(ctx, c.Place, false, func(from vault.Store) error {
+		v, snapshot, err := c.Open(ctx, from, keys)
+		if err != nil {
+			return err
+		}
+		return s.Places.With(ctx, place, true, func(to vault.Store) error { return v.CopyTo(ctx, to, c.Label, snapshot) })
 	})
 }
 

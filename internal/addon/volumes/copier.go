@@ -129,7 +129,7 @@ func (d *Disk) present(dir Directory) (Directory, error) {
 }
 
 func restoreFix(claim string) string {
-	return "bring it back from a backup, with " + finding.Command("muster", "volume", "restore", claim)
+	return "bring it back from a backup, with " + finding.Command("muster", "volume", "restore", claim) + "; if it has none, delete the claim to start afresh"
 }
 
 func (c *Copier) backUp(ctx context.Context, conn wire.Conn, request backupRequest) (err error) {

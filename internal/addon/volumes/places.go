@@ -213,8 +213,13 @@ func (c Catalog) Of(claim string) (_ Catalog, err error) {
 // Choose is vault.Choose, and says where else the backup may be.
 func (c Catalog) Choose(claim string, at time.Time) ([]vault.Copy, error) {
 	copies, err := vault.Choose(c.Copies, claim, at)
-	if err != nil && len(c.Unlisted) > 0 {
-		err = finding.From(err).With("not asked", "%.300s, which did not answer", strings.Join(c.Unlisted, ", "))
+	return copies, c.Qualify(err)
+}
+
+// Qualify adds the places that did not answer to the failure to find a backup.
+func (c Catalog) Qualify(err error) error {
+	if err == nil || len(c.Unlisted) == 0 {
+		return err
 	}
-	return copies, err
+	return finding.From(err).With("not asked", "%.300s, which did not answer", strings.Join(c.Unlisted, ", "))
 }

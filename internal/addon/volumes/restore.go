@@ -62,6 +62,9 @@ func (s *Steward) planRestore(ctx context.Context, cluster surveyed, request Req
 	var r restoration
 	catalog, isOnline, into := s.Places.Find(ctx, ""), s.Places.isOnline(ctx), cmp.Or(request.As, request.Claim)
 	if r.copies, err = catalog.Choose(request.Claim, request.At); err != nil {
+		if _, exists := cluster.claim(request.Claim); exists && request.At.IsZero() {
+			err = finding.From(err).WithFix("if its data is gone, there is nothing to go back to: delete the claim and its pods to start afresh")
+		}
 		return p, err
 	}
 	if r.claim, r.claimed = cluster.claim(into); !r.claimed {
@@ -142,6 +145,9 @@ func (s *Steward) checkRestorable(ctx context.Context, cluster surveyed, r *rest
 func (r restoration) consequences(unlisted []string, pods []pod) []string {
 	from := r.copies[0]
 	said := []string{fmt.Sprintf("This fills %s, on %s, with the backup of %s from %s (%s ago).", r.claim.key(), r.to, from.Claim, clock.Stamp(from.Taken), clock.Span(clock.Now().Sub(from.Taken)))}
+	if from.Claim == r.claim.key() && r.volume.Name != "" && from.Volume != r.volume.Name {
+		said = append(said, "That backup is of an earlier volume, which a claim of this name had.")
+	}
 	if unlisted = slices.DeleteFunc(slices.Clone(unlisted), func(place string) bool { return place == r.node }); len(unlisted) > 0 {
 		said = append(said, fmt.Sprintf("There may be a newer backup on %.300s, which did not answer.", strings.Join(unlisted, ", ")))
 	}
@@ -149,7 +155,7 @@ func (r restoration) consequences(unlisted []string, pods []pod) []string {
 	case r.unseen:
 		said = append(said, fmt.Sprintf("%s, which has the volume now, is out of reach. If it still runs the pods, turn it off first. Should it come back, its copy is set aside, and kept until you erase it.", r.node))
 	case r.node != "":
-		said = append(said, "What the volume holds now is set aside for a day, as a deleted volume is.")
+		said = append(said, "Whatever the volume holds now is set aside for a day, as a deleted volume is.")
 	}
 	if len(pods) > 0 && r.node != "" {
 		said = append(said, "These pods stop, and start again: "+podNames(pods)+".")

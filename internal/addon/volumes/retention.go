@@ -19,18 +19,30 @@ type opened struct {
 	manual bool
 }
 
+// backupID is the same for every copy of a backup.
+type backupID struct {
+	vault.Label
+	taken int64
+}
+
+func idOf(c vault.Copy) backupID { return backupID{c.Label, c.Taken.UnixNano()} }
+
 // retain keeps the newest backups of one volume: so many on machines, and so many in the bucket. Those
 // that people have asked for are counted apart, so that they and the schedule's never push each other out.
 func retain(p backup.Plan) func([]opened) []opened {
 	type shelf struct{ bucket, manual bool }
 	return func(newestFirst []opened) (doomed []opened) {
-		kept := map[shelf]int{}
+		kept := map[shelf][]backupID{}
 		for _, c := range newestFirst {
 			on, most := shelf{isBucket(c.Place), c.manual}, p.Retention
 			if on.bucket {
 				most = cmp.Or(p.S3Retention, most)
 			}
-			if kept[on]++; kept[on] > max(most, 1) {
+			switch {
+			case slices.Contains(kept[on], idOf(c.Copy)):
+			case len(kept[on]) < max(most, 1):
+				kept[on] = append(kept[on], idOf(c.Copy))
+			default:
 				doomed = append(doomed, c)
 			}
 		}

@@ -62,14 +62,15 @@ func (s *Steward) standingOf(b bound) standing {
 
 // KeepSchedule takes the backups that are due, one after the other, and returns what then stands in the way of any.
 func (s *Steward) KeepSchedule(ctx context.Context) error {
-	if s.Plan().Off {
-		return nil
-	}
 	for tried := map[string]bool{}; ; {
 		ended := s.Ended.Changed()
 		cluster, err := survey(ctx, s.Client)
 		if err != nil {
 			return loop.Symptom(err)
+		}
+		stranded := cluster.stranded(s.Members())
+		if s.Plan().Off {
+			return stranded
 		}
 		wanted, mistakes := cluster.wantingBackups()
 		i := -1
@@ -79,7 +80,7 @@ func (s *Steward) KeepSchedule(ctx context.Context) error {
 		}
 		if i < 0 {
 			s.expireOrphans(ctx, cluster)
-			return errors.Join(s.exposure(wanted), mistakes)
+			return errors.Join(stranded, s.exposure(wanted), mistakes)
 		}
 		request := Request{Kind: Backup, Claim: wanted[i].claim.key()}
 		p, _ := s.planBackup(cluster, request)

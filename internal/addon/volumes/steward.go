@@ -50,6 +50,8 @@ type Request struct {
 	At time.Time `json:"at,omitzero"`
 	// Full has a backup rely on no earlier one.
 	Full bool `json:"full,omitempty"`
+	// HandOver names a node that is about to go. No backup is taken then: those that it alone has are copied to another.
+	HandOver string `json:"handOver,omitempty"`
 }
 
 // Job is a backup, a restore or a move, as far as it has come.
@@ -150,8 +152,13 @@ var (
 	// ErrNotLeading is the answer of a server that has no Steward at work.
 	ErrNotLeading = finding.New(finding.ServerBusy, "no server leads the cluster just now").WithFix("try again in a moment")
 	errLeadLost   = finding.New(finding.ServerBusy, "the server that was doing this has stopped, or no longer leads").WithFix("run the command again")
-	errCancelled  = finding.New(finding.NotAllowed, "it was called off").WithFix("run the command again")
+	errCancelled  = finding.New(finding.NotAllowed, "the job was called off before it had ended").WithFix("run the command again")
 )
+
+// WasCalledOff reports whether a job has failed because a person asked for that.
+func WasCalledOff(err error) bool {
+	return err != nil && finding.From(err).Summary == errCancelled.Summary
+}
 
 func trimmed(text string) string { return strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")) }
 
@@ -162,7 +169,7 @@ func ParseClaim(text string) (string, error) {
 	}
 	c, err := claimNamed(trimmed(text))
 	if err != nil {
-		return "", finding.From(err).WithFix("write it as NAMESPACE/NAME")
+		return "", finding.From(err).WithFix("write it as NAMESPACE/NAME, each of letters, digits and hyphens")
 	}
 	return c.key(), nil
 }

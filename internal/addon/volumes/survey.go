@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -14,7 +13,6 @@ import (
 
 	"muster/internal/finding"
 	"muster/internal/kube"
-	"muster/internal/roster"
 )
 
 // surveyed is the cluster's claims and volumes at one moment.
@@ -117,13 +115,15 @@ type Listed struct {
 // Listing is the volumes, and the jobs that are under way.
 type Listing struct {
 	Volumes []Listed `json:"volumes"`
-	Jobs    []Job    `json:"jobs"`
+	// Reserved have been restored or undeleted, and go to the next claim of that name.
+	Reserved []Listed `json:"reserved"`
+	Jobs     []Job    `json:"jobs"`
 }
 
 // List asks each node for its volumes' sizes.
 func (s *Steward) List(ctx context.Context) (Listing, error) {
 	cluster, err := survey(ctx, s.Client)
-	all, listing, isOnline := cluster.allBound(), Listing{Volumes: []Listed{}, Jobs: []Job{}}, s.Places.isOnline(ctx)
+	all, listing, isOnline := cluster.allBound(), Listing{Volumes: []Listed{}, Reserved: []Listed{}, Jobs: []Job{}}, s.Places.isOnline(ctx)
 	sizes := s.measure(ctx, slices.DeleteFunc(slices.Clone(all), func(b bound) bool { return !isOnline(b.node) }))
 	for _, b := range all {
 		last := b.volume.lastBackup()
@@ -133,7 +133,14 @@ func (s *Steward) List(ctx context.Context) (Listing, error) {
 			Scheduled: !optedOut && !s.Plan().Off, LastBackup: last.Taken, Places: append([]string{}, last.places(s.Members())...),
 		})
 	}
-	slices.SortFunc(listing.Volumes, func(a, b Listed) int { return strings.Compare(a.Claim, b.Claim) })
+	for _, v := range cluster.volumes {
+		if node, _, err := v.place(); err == nil && v.ours() && v.DeletionTimestamp == nil && v.Spec.ClaimRef.Name != "" && v.Spec.ClaimRef.UID == "" {
+			listing.Reserved = append(listing.Reserved, Listed{Claim: v.Spec.ClaimRef.Namespace + "/" + v.Spec.ClaimRef.Name, Volume: v.Name, Node: node, Online: isOnline(node), Places: []string{}})
+		}
+	}
+	byClaim := func(a, b Listed) int { return strings.Compare(a.Claim, b.Claim) }
+	slices.SortFunc(listing.Volumes, byClaim)
+	slices.SortFunc(listing.Reserved, byClaim)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, j := range s.jobs {
@@ -171,29 +178,4 @@ func (s *Steward) measure(ctx context.Context, volumes []bound) map[Directory]in
 	}
 	_ = asking.Wait()
 	return sizes
-}
-
-// ClaimsOn returns those whose volumes are on the member's machine.
-func (p *Provisioner) ClaimsOn(ctx context.Context, member *roster.Member) (claims []string, _ error) {
-	cluster, err := survey(ctx, p.Client)
-	for _, b := range cluster.allBound() {
-		if b.node == member.Name {
-			claims = append(claims, b.claim.key())
-		}
-	}
-	return claims, err
-}
-
-// Stranded tells what becomes of a node's volumes when it goes, and what to do about it.
-func Stranded(node string, claims []string, online bool) string {
-	const mostNamed = 20
-	names := strings.Join(claims[:min(len(claims), mostNamed)], ", ")
-	if len(claims) > mostNamed {
-		names += fmt.Sprintf(" and %d more", len(claims)-mostNamed)
-	}
-	said := fmt.Sprintf("The volumes of %s stay behind on %s, and their pods can start nowhere else. ", names, node)
-	if online {
-		return said + "To take each along, first run " + finding.Command("muster", "volume", "move", claims[0], "--to", "NODE") + " on a server."
-	}
-	return said + "To bring each back from its backup, run " + finding.Command("muster", "volume", "restore", claims[0]) + " on a server, now or later."
 }
