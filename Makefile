@@ -99,14 +99,14 @@ GO_TEST := go test -trimpath -count 1
 test: test-inputs ## Lint, then the unit tests and the main scenarios
 	@$(MAKE) --no-print-directory lint test-unit RACE=1
 	build/stock/promtool/usr/bin/promtool test rules packaging/alerts_test.yaml
-	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -p $(LABS) $(call need_root,./internal)
-	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -p 1 -parallel $(LABS) -timeout 60m $(call need_root,./test)
+	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -p $(LABS) -timeout 20m ./test/conformance $(NEED_ROOT)
+	$(GO_TEST) -exec '$(AS_ROOT)' -tags e2e -parallel $(LABS) -timeout 60m ./test/e2e
 
 # How many scenarios run side by side. Each waits about half of the time.
 LABS ?= $(shell echo $$(($$(nproc) + 1)))
 
-# The packages under a folder that have tests which need root. Those under test/ run one at a time, as each holds clusters.
-need_root = $(sort $(dir $(shell grep -rl --include '*_test.go' '^//go:build e2e' $(1))))
+# The packages that have tests which need root. They hold no cluster, so they fit beside the one of the conformance tests.
+NEED_ROOT = $(sort $(dir $(shell grep -rl --include '*_test.go' '^//go:build e2e' ./internal)))
 
 # The race detector needs cgo, and so a build of its own of all that the tests import.
 UNIT_TEST = $(if $(RACE),CGO_ENABLED=1 $(GO_TEST) -race,$(GO_TEST))
