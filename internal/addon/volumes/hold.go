@@ -27,7 +27,7 @@ import (
 //  2. The volume is deleted. No pod can start with the claim from here on.
 //  3. Its pods are stopped, and the copy is completed and put in its place.
 //  4. The volume is made again, there. This one step decides which copy counts.
-//  5. The hold is released: if there is no volume, the old one is made again.
+//  5. The hold is released: if there is no volume, the old one is made again, once the pods that were asked to stop have.
 const (
 	holdLabel  = "muster/holds-volume"
 	holdKey    = "hold.json"
@@ -195,8 +195,8 @@ func (s *Steward) changeOver(ctx context.Context, j *job, legs []*leg) (err erro
 			if l.hold.Volume == nil || !s.isLeading() {
 				continue
 			}
-			if left := s.release(releasing, l.volume.Name, l.hold); errors.Is(left, errPodLingers) {
-				j.note("The volume is free, and %v.", left)
+			if left := s.release(releasing, l.hold, false); errors.Is(left, errPodLingers) {
+				j.note("The rest follows by itself: %v.", left)
 			} else {
 				err = cmp.Or(err, left)
 			}
@@ -241,13 +241,16 @@ func (s *Steward) isLeading() bool {
 }
 
 // release is step 5. It can be repeated.
-func (s *Steward) release(ctx context.Context, name string, h hold) error {
+func (s *Steward) release(ctx context.Context, h hold, despiteAway bool) error {
+	name := (&unstructured.Unstructured{Object: h.Volume}).GetName()
 	v, _, err := s.getVolume(ctx, name)
 	switch {
 	case err == nil && v.DeletionTimestamp != nil:
 		err = cmp.Or(s.letGo(ctx, v), s.create(ctx, volumesResource, h.Volume))
 	case apierrors.IsNotFound(err):
-		err = s.create(ctx, volumesResource, h.Volume)
+		if err = s.checkStopped(ctx, h.Claim, despiteAway); err == nil {
+			err = s.create(ctx, volumesResource, h.Volume)
+		}
 	case err == nil:
 		// A deletion that a former leader still has on its way names the version that it saw, and so fails.
 		err = annotate(ctx, s.Client, v, "muster/released", time.Now())
@@ -262,6 +265,30 @@ func (s *Steward) release(ctx context.Context, name string, h hold) error {
 		}
 	}
 	return unlessOvertaken(s.Client.Metadata().Resource(configMapsResource).Namespace(metav1.NamespaceSystem).Delete(ctx, holdName(name), metav1.DeleteOptions{}))
+}
+
+var (
+	errPodLingers = errors.New("has yet to end")
+	errNodeAway   = errors.New("is out of reach")
+)
+
+// checkStopped keeps a pod's replacement from starting beside it: on one node, Kubernetes would let both write to the volume.
+func (s *Steward) checkStopped(ctx context.Context, key string, despiteAway bool) error {
+	c, err := claimNamed(key)
+	if err != nil {
+		return err
+	}
+	pods, err := podsOf(ctx, s.Client, c)
+	for _, p := range pods {
+		switch {
+		case p.DeletionTimestamp == nil || p.Spec.NodeName == "":
+		case s.Places.isOnline(ctx)(p.Spec.NodeName):
+			return fmt.Errorf("the pod %s %w", p.Name, errPodLingers)
+		case !despiteAway:
+			return fmt.Errorf("the pod %s may still run on %s, which %w", p.Name, p.Spec.NodeName, errNodeAway)
+		}
+	}
+	return err
 }
 
 // rebind spares the pods a wait. Kubernetes looks at a Lost claim only every 15 s, but a change makes it look at once.
@@ -288,8 +315,6 @@ func (s *Steward) rebind(ctx context.Context, name string) {
 	}
 }
 
-var errPodLingers = errors.New("is to be made again once it is gone")
-
 func (s *Steward) makeAgain(ctx context.Context, manifest object) error {
 	wanted := unstructured.Unstructured{Object: manifest}
 	pods, name := s.Client.Objects().Resource(podsResource).Namespace(wanted.GetNamespace()), wanted.GetName()
@@ -308,96 +333,4 @@ func (s *Steward) makeAgain(ctx context.Context, manifest object) error {
 		return fmt.Errorf("make the pod %s again: %w", name, err)
 	}
 	return nil
-}
-
-// settleNow lets a command that is run again find the volume back.
-func (s *Steward) settleNow(ctx context.Context) { _ = s.releaseAbandoned(ctx) }
-
-// Settle releases the holds of jobs that have been cut short, and has nodes set aside their copies of volumes that are elsewhere now.
-func (s *Steward) Settle(ctx context.Context) error {
-	return errors.Join(s.releaseAbandoned(ctx), s.setStaleAside(ctx))
-}
-
-// tidy does the work as a job, unless one has the claim, or has ended since the work was decided on.
-func (s *Steward) tidy(ctx context.Context, claim string, ended <-chan struct{}, work func(context.Context) error) error {
-	var failure error
-	j, err := s.launch(Request{Kind: "tidying", Claim: claim}, plan{claims: []string{claim}, run: func(ctx context.Context, _ *job) error {
-		ctx, cancel := context.WithTimeout(ctx, taskTimeout)
-		defer cancel()
-		failure = work(ctx)
-		return nil
-	}}, true, ended)
-	if err != nil {
-		return nil
-	}
-	if _, err := j.Await(ctx, isDone); err != nil {
-		return err
-	}
-	return failure
-}
-
-func (s *Steward) releaseAbandoned(ctx context.Context) error {
-	holds := s.Client.Objects().Resource(configMapsResource).Namespace(metav1.NamespaceSystem)
-	found, err := holds.List(ctx, metav1.ListOptions{LabelSelector: holdLabel + "=true"})
-	if err != nil {
-		return err
-	}
-	read := func(item unstructured.Unstructured) (h hold, ok bool) {
-		text, _, _ := unstructured.NestedString(item.Object, "data", holdKey)
-		return h, json.Unmarshal([]byte(text), &h) == nil && h.Format == holdFormat
-	}
-	for _, item := range found.Items {
-		h, _ := read(item)
-		err = errors.Join(err, s.tidy(ctx, h.Claim, nil, func(ctx context.Context) error {
-			// Its own job may have released it since the listing.
-			now, err := holds.Get(ctx, item.GetName(), metav1.GetOptions{})
-			if err != nil {
-				return unlessOvertaken(err)
-			}
-			if h, ok := read(*now); ok {
-				return s.release(ctx, (&unstructured.Unstructured{Object: h.Volume}).GetName(), h)
-			}
-			return fmt.Errorf("the ConfigMap %s of kube-system is damaged, or was written by a newer Muster", item.GetName())
-		}))
-	}
-	if err != nil {
-		return finding.New(finding.VolumeStuck, "a move or a restore that was cut short cannot be tidied up yet").With("cause", "%.600v", err)
-	}
-	return nil
-}
-
-func (s *Steward) setStaleAside(ctx context.Context) error {
-	volumes, err := list[volume](ctx, s.Client, volumesResource)
-	isOnline := func(string) bool { return false }
-	if volumes = slices.DeleteFunc(volumes, func(v volume) bool { return !v.ours() || len(v.staleCopies()) == 0 }); len(volumes) > 0 {
-		isOnline = s.Places.isOnline(ctx)
-	}
-	for _, listed := range volumes {
-		if !slices.ContainsFunc(listed.staleCopies(), func(c staleCopy) bool { return isOnline(c.Node) }) {
-			continue
-		}
-		err = errors.Join(err, s.tidy(ctx, listed.Spec.ClaimRef.Namespace+"/"+listed.Spec.ClaimRef.Name, nil, func(ctx context.Context) (failure error) {
-			v, _, err := s.getVolume(ctx, listed.Name)
-			node, dir, placeErr := v.place()
-			if err != nil || placeErr != nil {
-				return unlessOvertaken(err)
-			}
-			var left any
-			if copies := slices.DeleteFunc(v.staleCopies(), func(c staleCopy) bool {
-				if c.volume() != v.Name || c.Node == node && c.Directory == dir {
-					return true
-				}
-				if !isOnline(c.Node) {
-					return false
-				}
-				err := s.Places.call(ctx, c.Node, typeSetAside, c.setAsideRequest, nil)
-				failure = cmp.Or(failure, err)
-				return err == nil
-			}); len(copies) > 0 {
-				left = copies
-			}
-			return cmp.Or(annotate(ctx, s.Client, v, staleAnnotation, left), failure)
-		}))
-	}
-	return err
 }

@@ -178,6 +178,8 @@ func (s *Steward) expireOrphans(ctx context.Context, cluster surveyed) {
 	seen := map[string]bool{}
 	for _, newest := range s.Places.Find(ctx, "").Copies {
 		_, exists := cluster.volumes[newest.Volume]
+		// A volume is missing for as long as it is held.
+		exists = exists || slices.ContainsFunc(cluster.claims, func(c claim) bool { return c.Spec.VolumeName == newest.Volume })
 		if !seen[newest.Volume] && !exists && clock.Now().Sub(newest.Taken) > orphanGrace {
 			j, err := s.launch(Request{Kind: "pruning", Claim: newest.Claim}, plan{claims: []string{newest.Claim}, run: func(ctx context.Context, _ *job) error {
 				return s.prune(ctx, s.Places.Find(ctx, newest.Volume), keys, func(all []opened) []opened { return all })

@@ -217,7 +217,9 @@ func (s *Steward) Weigh(ctx context.Context, request Request) ([]string, error) 
 	if same := s.underWay(request); same != nil {
 		return []string{"That is under way already."}, nil
 	}
-	s.settleNow(ctx)
+	if err := s.settleFor(ctx, request); err != nil {
+		return nil, err
+	}
 	p, err := s.plan(ctx, request)
 	return p.consequences, err
 }
@@ -231,7 +233,9 @@ func (s *Steward) Start(ctx context.Context, request Request) (Job, error) {
 	if same := s.underWay(request); same != nil {
 		return same.report(), nil
 	}
-	s.settleNow(ctx)
+	if err := s.settleFor(ctx, request); err != nil {
+		return Job{}, err
+	}
 	// A job that ends between the plan and its start would leave the plan out of date.
 	for {
 		ended := s.Ended.Changed()

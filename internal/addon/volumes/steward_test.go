@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"muster/internal/finding"
@@ -123,6 +124,64 @@ func TestALostClaimIsHandedBackToKubernetesOnceItsVolumeIsBound(t *testing.T) {
 			testkit.Equal(t, s.api.Get(claimPath).Text("status.phase"), want)
 		})
 	}
+}
+
+// interruptMove calls a move off while its pod takes its time to stop.
+func (s *site) interruptMove() {
+	s.api.Write(podPath, `{"metadata": {"finalizers": ["test/slow"], "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "db", "uid": "db", "controller": true}]}}`)
+	job := testkit.Must(s.steward.Start(s.t.Context(), Request{Kind: Move, Claim: someClaim, To: "c"}))
+	synctest.Wait()
+	testkit.Equal(s.t, testkit.Must(s.steward.Follow(s.t.Context(), job.ID)).Stage, "stopping the pods")
+	testkit.Code(s.t, testkit.Must(s.steward.Cancel(s.t.Context(), job.ID)).Failure, finding.NotAllowed)
+}
+
+func (s *site) wantHeld() {
+	s.t.Helper()
+	testkit.Code(s.t, s.steward.Settle(s.t.Context()), finding.VolumeStuck)
+	testkit.Equal(s.t, s.api.Get(volumePath), nil)
+}
+
+func TestNoPodCanStartBesideOneThatAnInterruptedMoveIsStopping(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		s.do(Request{Kind: Backup})
+		s.interruptMove()
+		s.wantHeld()
+		s.elect()
+		for _, again := range []Request{{Kind: Move, To: "c"}, {Kind: Restore}} {
+			testkit.Code(t, testkit.Err(s.try(again)), finding.ServerBusy)
+		}
+		s.wantHeld()
+
+		woken := s.steward.Relocated.Changed()
+		s.api.Write(podPath, `{"status": {"phase": "Succeeded"}}`)
+		<-woken
+		testkit.OK(t, s.steward.Settle(t.Context()))
+		testkit.Equal(t, s.read(someClaim), "b:first")
+	})
+}
+
+func TestAVolumeThatIsHeldForANodeThatIsAwayCanBeRestored(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		s.do(Request{Kind: Backup})
+		s.interruptMove()
+		s.off.Store("b", true)
+		for range 2 {
+			testkit.OK(t, s.steward.KeepSchedule(t.Context()))
+			time.Sleep(2 * orphanGrace)
+		}
+		testkit.Contains(t, finding.From(testkit.Err(s.try(Request{Kind: Move, To: "c"}))).Fix, "restore")
+		s.wantHeld()
+
+		time.AfterFunc(time.Minute, func() { s.api.Write(podPath, `{"metadata": {"finalizers": null}}`) })
+		s.api.Intercept(func(request *http.Request) error {
+			if request.Method == http.MethodPost && s.api.Get(volumePath) == nil {
+				time.AfterFunc(podPoll/10, func() { s.where(someClaim) })
+			}
+			return nil
+		})
+		s.do(Request{Kind: Restore, To: "c"})
+		testkit.Equal(t, s.read(someClaim), "c:first")
+	})
 }
 
 // A fault is set to strike at some step. It returns what ends it.
