@@ -49,7 +49,7 @@ func Binary() string {
 }
 
 func managedPaths() []string {
-	return []string{usualBinary, spareBinary, InstallDropIn, ApplyDropIn, joinDropIn, proxyFile, unitFolder + nodeUnit, unitFolder + podsUnit}
+	return []string{usualBinary, spareBinary, InstallDropIn, ApplyDropIn, joinDropIn, proxyFile, unitFolder + nodeUnit, unitFolder + podsUnit, unitFolder + scopesDropIn}
 }
 
 // Digest is the SHA-256 of a file, or empty if it cannot be read.

@@ -44,6 +44,8 @@ const (
 	unitFolder = "/etc/systemd/system/"
 	nodeUnit   = "muster.service"
 	podsUnit   = "muster-pods.service"
+	// scopesDropIn applies to the unit of every container, by the start of its name.
+	scopesDropIn = "cri-containerd-.scope.d/muster.conf"
 )
 
 const nodeUnitText = `[Unit]
@@ -91,6 +93,11 @@ ExecStop=%[1]s stop --pods
 TimeoutStopSec=%.0[2]f
 `
 
+// systemd has the kubelet's slices conflict with a shutdown, whatever the kubelet asks for. With no order, it would signal all containers at once.
+const scopesDropInText = `[Unit]
+Before=` + podsUnit + `
+`
+
 type systemd struct{}
 
 // mountUnits names the unit of every mount that could hold one of the folders. systemd overlooks those that do not exist.
@@ -107,8 +114,9 @@ func mountUnits(folders []string) string {
 func (systemd) files(binary string, role roster.Role, folders []string) map[string]string {
 	mounts := mountUnits(folders)
 	return map[string]string{
-		unitFolder + nodeUnit: fmt.Sprintf(nodeUnitText, binary, role, mounts),
-		unitFolder + podsUnit: fmt.Sprintf(podsUnitText, binary, (containers.LongestShutdown + time.Minute).Seconds(), mounts),
+		unitFolder + nodeUnit:     fmt.Sprintf(nodeUnitText, binary, role, mounts),
+		unitFolder + podsUnit:     fmt.Sprintf(podsUnitText, binary, (containers.LongestShutdown + time.Minute).Seconds(), mounts),
+		unitFolder + scopesDropIn: scopesDropInText,
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -249,7 +250,7 @@ func Uninstall(ctx context.Context) (kept []string, err error) {
 		return kept, err
 	}
 	// These go only if they are empty.
-	_, _ = os.Remove(config.DefaultFile+".d"), os.Remove("/etc/muster")
+	_, _, _ = os.Remove(config.DefaultFile+".d"), os.Remove("/etc/muster"), os.Remove(filepath.Dir(unitFolder+scopesDropIn))
 	if state.Exists("/etc/muster") {
 		kept = append(kept, "/etc/muster")
 	}

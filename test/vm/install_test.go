@@ -30,7 +30,7 @@ func createPod(c *harness.Cluster, m *vm.Machine, manifest string) {
 const notingPod = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "noting"}, "spec": {"terminationGracePeriodSeconds": 120,
 	"volumes": [{"name": "notes", "hostPath": {"path": "/root/notes", "type": "DirectoryOrCreate"}}],
 	"containers": [{"name": "c", "image": "` + image.Name + `", "volumeMounts": [{"name": "notes", "mountPath": "/notes"}], "resources": {"limits": {"memory": "64Mi"}},
-		"lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", "date >/notes/hook; until workload api /version >>/notes/hook 2>&1; do sleep 1; done; echo hook >>/notes/log"]}}},
+		"lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", "workload api /version >/notes/hook 2>&1 && echo hook >>/notes/log"]}}},
 		"command": ["sh", "-c", "trap 'sleep 2; echo stop >>/notes/log; exit' TERM; echo start >>/notes/log; while :; do sleep 1; done"]}]}}`
 
 // traces lists what a node could leave on a machine.
