@@ -59,6 +59,9 @@ func (e *Egress) connect(ctx context.Context, target address.Endpoint) (net.Conn
 
 func (e *Egress) through(ctx context.Context, member *roster.Member, to netip.AddrPort) (net.Conn, error) {
 	if member.Kubeadm {
+		if !member.Located() {
+			return nil, errors.New(member.Name + " has not reported its address yet")
+		}
 		if to == kube.KubeletAddress {
 			to = netip.AddrPortFrom(member.Addresses[0], to.Port())
 		}

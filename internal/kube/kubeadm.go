@@ -69,7 +69,7 @@ func kubeadmObjects(settings roster.Settings) []manifest {
 			"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
 			"registerNode": false, "rotateCertificates": true, "serverTLSBootstrap": true,
 			"clusterDNS": settings.ClusterDNS, "clusterDomain": settings.ClusterDomain,
-			"failSwapOn": false, "failCgroupV1": false, "evictionHard": evictionThresholds,
+			"failSwapOn": false, "failCgroupV1": false, "evictionHard": anyDiskThresholds,
 		}),
 		{apiVersion: rbac + "/v1", kind: "Role", resource: "roles", namespace: metav1.NamespaceSystem, name: name, content: object{"rules": []object{
 			{"apiGroups": []string{""}, "resources": []string{"configmaps"}, "resourceNames": []string{"kubeadm-config", "kubelet-config"}, "verbs": []string{"get"}},

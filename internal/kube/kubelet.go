@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -31,9 +32,11 @@ const (
 // volumePluginDir replaces a default under /usr, which may be read-only.
 const volumePluginDir = state.KubeletDir + "/volumeplugins"
 
-// evictionThresholds are absolute, since percentages misjudge large disks, and ones that report odd totals.
+// anyDiskThresholds are absolute, since percentages misjudge large disks, and ones that report odd totals.
+var anyDiskThresholds = object{"memory.available": "100Mi", "nodefs.available": "500Mi", "imagefs.available": "500Mi"}
+
 func evictionThresholds(dir string) object {
-	thresholds := object{"memory.available": "100Mi", "nodefs.available": "500Mi", "imagefs.available": "500Mi"}
+	thresholds := maps.Clone(anyDiskThresholds)
 	// btrfs and others have no fixed number of inodes, and say that none is free.
 	var disk unix.Statfs_t
 	if unix.Statfs(dir, &disk) == nil && disk.Files > 0 {
