@@ -43,7 +43,7 @@ func TestStockKubeadmJoinsAfterTheFirstServerIsGone(t *testing.T) {
 	for _, program := range []string{"node", "containerd-shim-runc-v2", "runc", "bridge", "host-local", "loopback"} {
 		c.Must(k1.Lab.CopyIn(harness.Built(t, "build/"+goruntime.GOARCH+"/"+program, "build"), "/var/lib/muster/bin/stock/"+program))
 	}
-	k1.Shell("mkdir -p /opt/cni; cp -R /var/lib/muster/bin/stock /opt/cni/bin; sysctl -qw net.ipv4.ip_forward=1")
+	k1.Shell("mkdir -p /opt/cni; cp -R /var/lib/muster/bin/stock /opt/cni/bin; sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1")
 	runtime.setUp(k1)
 	c.Eventually("the image is pulled", func() error {
 		return k1.Muster("crictl", "--runtime-endpoint", "unix://"+outsideSocket, "--image-endpoint", "unix://"+outsideSocket, "pull", runtime.server).Err()

@@ -100,7 +100,8 @@ func poolGivesAddresses(t *testing.T, c *harness.Cluster) {
 	a2.WantCleared(taken)
 	wantAnswered(c, right.Name(), onHost{visitor}, withPort(c.OnLAN(firstPooled+2), 80))
 
-	c.WantFailure(s1.Report("config", "set", "load-balancer-pool", "198.18.0.0/30"), finding.ConfigInvalid, "no LAN")
+	elsewhere := map[bool]string{true: "198.18.0.0/30", false: "2001:db8:18::/126"}[shared[0].Is4()]
+	c.WantFailure(s1.Report("config", "set", "load-balancer-pool", elsewhere), finding.ConfigInvalid, "no LAN")
 	s1.Output("muster", "config", "set", "load-balancer-pool", "none")
 	wantListed(c, "left", s1.Addresses(), a1.Addresses(), a2.Addresses())
 	wantWarning(c, "right", "held by the Service default/left")
