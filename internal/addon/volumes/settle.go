@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -24,7 +25,10 @@ const (
 
 // Settle releases the holds of jobs that have been cut short, and has nodes set aside their copies of volumes that are elsewhere now.
 func (s *Steward) Settle(ctx context.Context) error {
-	_, err := s.releaseAbandoned(ctx, "")
+	held, err := s.releaseAbandoned(ctx, "")
+	for _, claim := range slices.Sorted(maps.Keys(held)) {
+		err = errors.Join(err, held[claim])
+	}
 	if errors.Is(err, errPodLingers) {
 		time.AfterFunc(settlePoll, func() { s.Relocated.Set(struct{}{}) })
 	}
@@ -42,16 +46,20 @@ func (s *Steward) settleFor(ctx context.Context, request Request) error {
 	}
 	for deadline := time.Now().Add(settleTime); ; {
 		held, err := s.releaseAbandoned(ctx, restoring)
-		if !slices.Contains(held, target) {
+		if err != nil {
+			return finding.New(finding.APIFailing, "the holds on volumes cannot be listed").With("error", "%.600v", err)
+		}
+		cause, isHeld := held[target]
+		if !isHeld {
 			return nil
 		}
 		if time.Now().After(deadline) || !latest.Sleep(ctx, settlePoll) {
 			busy := finding.New(finding.ServerBusy, "an earlier move or restore of %s has not let go of the volume yet", target).WithFix("run the command again in a moment")
-			if errors.Is(err, errNodeAway) {
+			if errors.Is(cause, errNodeAway) {
 				busy = busy.WithFix("bring that node back, or restore the volume on another")
 			}
-			if err != nil {
-				busy = busy.With("cause", "%.600v", err)
+			if cause != nil {
+				busy = busy.With("cause", "%.600v", cause)
 			}
 			return busy
 		}
@@ -81,13 +89,15 @@ func readHold(item unstructured.Unstructured) (h hold, ok bool) {
 	return h, json.Unmarshal([]byte(text), &h) == nil && h.Format == holdFormat
 }
 
-// releaseAbandoned returns the claims that are still held. For the one that is about to be restored, it waits for no node that is away.
-func (s *Steward) releaseAbandoned(ctx context.Context, restoring string) (held []string, _ error) {
+// releaseAbandoned returns the claims that are still held, each with its cause, or with nil if a job has it.
+// For the one that is about to be restored, it waits for no node that is away.
+func (s *Steward) releaseAbandoned(ctx context.Context, restoring string) (map[string]error, error) {
 	holds := s.Client.Objects().Resource(configMapsResource).Namespace(metav1.NamespaceSystem)
 	found, err := holds.List(ctx, metav1.ListOptions{LabelSelector: holdLabel + "=true"})
 	if err != nil {
 		return nil, err
 	}
+	held := map[string]error{}
 	for _, item := range found.Items {
 		listed, _ := readHold(item)
 		tried := false
@@ -103,11 +113,11 @@ func (s *Steward) releaseAbandoned(ctx context.Context, restoring string) (held 
 			}
 			return fmt.Errorf("the ConfigMap %s of kube-system is damaged, or was written by a newer Muster", item.GetName())
 		})
-		if err = errors.Join(err, failure); failure != nil || !tried {
-			held = append(held, listed.Claim)
+		if failure != nil || !tried {
+			held[listed.Claim] = errors.Join(held[listed.Claim], failure)
 		}
 	}
-	return held, err
+	return held, nil
 }
 
 func (s *Steward) setStaleAside(ctx context.Context) error {

@@ -160,6 +160,21 @@ func TestNoPodCanStartBesideOneThatAnInterruptedMoveIsStopping(t *testing.T) {
 	})
 }
 
+func TestNoRestoreIsPlannedWhileTheHoldsAreUnknown(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		s.do(Request{Kind: Backup})
+		s.interruptMove()
+		s.api.Intercept(func(request *http.Request) error {
+			if strings.HasSuffix(request.URL.Path, "/configmaps") {
+				return errors.New("no answer")
+			}
+			return nil
+		})
+		testkit.Code(t, testkit.Err(s.try(Request{Kind: Restore})), finding.APIFailing)
+		testkit.Equal(t, s.api.Get(volumePath), nil)
+	})
+}
+
 func TestAVolumeThatIsHeldForANodeThatIsAwayCanBeRestored(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
 		s.do(Request{Kind: Backup})
