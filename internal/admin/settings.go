@@ -46,7 +46,10 @@ func (s *Settings) set(ctx context.Context, request api.SettingRequest) (after r
 		})
 	}
 	pool := plan.ClusterSettingsIn(cfg).LoadBalancerPool
-	if err := cmp.Or(s.Roster.Latest.Get().Cluster.Settings.CheckPool(pool), s.CheckPool(ctx, pool)); err != nil {
+	if err := s.Roster.Latest.Get().Cluster.Settings.CheckPool(pool); err != nil {
+		return after, err
+	}
+	if err := s.CheckPool(ctx, pool); err != nil {
 		return after, err
 	}
 	err = s.Roster.Change(ctx, func(members *roster.State) (err error) {
