@@ -35,8 +35,7 @@ func TestOnlyTheLatestSuccessorRelieves(t *testing.T) {
 }
 
 func TestOneThatLeavesThePortLosesNoQuery(t *testing.T) {
-	listen := func(address string) net.PacketConn {
-		conn, err := reuseport.ListenPacket("udp", address)
+	keep := func(conn net.PacketConn, err error) net.PacketConn {
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -44,9 +43,10 @@ func TestOneThatLeavesThePortLosesNoQuery(t *testing.T) {
 		_ = conn.SetDeadline(time.Now().Add(time.Minute))
 		return conn
 	}
-	leaving := listen("127.0.0.1:0")
+	leaving := keep(reuseport.ListenPacket("udp", "127.0.0.1:0"))
 	ask := func() net.PacketConn {
-		client := listen("127.0.0.1:0")
+		// Clients that offered to share a port could be given the same one, and get each other's answers.
+		client := keep(net.ListenPacket("udp", "127.0.0.1:0"))
 		_, _ = client.WriteTo([]byte("?"), leaving.LocalAddr())
 		return client
 	}
@@ -65,7 +65,7 @@ func TestOneThatLeavesThePortLosesNoQuery(t *testing.T) {
 	}
 	early := ask()
 	leaveThePort(leaving.LocalAddr().(*net.UDPAddr).Port)
-	successor := listen(leaving.LocalAddr().String())
+	successor := keep(reuseport.ListenPacket("udp", leaving.LocalAddr().String()))
 	answer(leaving, early)
 	for range 64 {
 		answer(successor, ask())
