@@ -329,9 +329,13 @@ func (f *finder) receivePing(a arrival, now time.Time) {
 	}
 	f.emit(p, a.from, reply, min(a.size, f.plan.MTU+mtuLeeway), 0, now)
 
+	// Only a pong is believed about an epoch, since a ping may be a replay. Until one comes, WireGuard keeps a session that the peer has lost.
+	if p.epoch = cmp.Or(p.epoch, a.Epoch); a.Epoch != p.epoch {
+		f.ping(p, a.from, 0, false, now)
+	}
 	// A peer that calls has no direct path, and one with a new epoch has been away. Neither may be where it was.
 	at := p.course.Load()
-	stale := now.Sub(p.answered) > checkEvery && called && (at.direct() || at.route != a.from) || a.Epoch != p.epoch && p.epoch != 0
+	stale := now.Sub(p.answered) > checkEvery && called && (at.direct() || at.route != a.from) || a.Epoch != p.epoch
 	if p.rounds == 0 && (stale || called && !at.sure) {
 		f.doubt(p)
 		f.begin(p, now)

@@ -94,6 +94,22 @@ func TestAPeerThatHasBeenAwayIsGreetedAnew(t *testing.T) {
 	}
 }
 
+func TestPeersThatRestartTogetherGreetAnewAtOnce(t *testing.T) {
+	for _, kind := range []routerKind{public, kept, blocked} {
+		for lag := 100 * time.Millisecond; lag < 2*time.Second; lag += 100 * time.Millisecond {
+			w := newWorld(1)
+			a, b := w.add(nil), w.add(w.router(kind))
+			w.talk(a, b, 5*time.Second)
+			a.restart()
+			w.pass(lag)
+			b.restart()
+			if w.pass(200 * time.Millisecond); a.renewed != 1 {
+				t.Errorf("%s, %v apart: the first has renewed %d times", kind, lag, a.renewed)
+			}
+		}
+	}
+}
+
 func TestOfTwoHandshakesThatCrossOneIsMadeAgain(t *testing.T) {
 	for want, kinds := range map[string][]byte{"1 0": {initiation, response}, "0 0": {initiation, response, 4}} {
 		w := newWorld(1)

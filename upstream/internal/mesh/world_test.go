@@ -93,13 +93,8 @@ func (w *world) add(behind *router) *node {
 	}
 	n.key, _ = ecdh.X25519().GenerateKey(nil)
 	n.planned = contract.MeshPeer{ID: contract.MemberID{byte(len(w.nodes) + 1)}, Key: base64.StdEncoding.EncodeToString(n.key.PublicKey().Bytes()), Addresses: []netip.Addr{n.address}}
-	n.finder = newFinder(wiresOf{n})
-	n.finder.readNetworks = func() []netip.Prefix { return []netip.Prefix{netip.PrefixFrom(n.address, 24)} }
 	w.nodes = append(w.nodes, n)
-	for _, each := range w.nodes {
-		each.follow()
-	}
-	n.connect()
+	n.restart()
 	var everyTick func()
 	everyTick = func() {
 		n.finder.step(w.now)
@@ -107,6 +102,15 @@ func (w *world) add(behind *router) *node {
 	}
 	w.after(time.Duration(w.random.Int64N(int64(tick))), everyTick)
 	return n
+}
+
+func (n *node) restart() {
+	n.finder = newFinder(wiresOf{n})
+	n.finder.readNetworks = func() []netip.Prefix { return []netip.Prefix{netip.PrefixFrom(n.address, 24)} }
+	for _, each := range n.world.nodes {
+		each.follow()
+	}
+	n.connect()
 }
 
 func (n *node) follow() {
