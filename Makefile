@@ -81,7 +81,7 @@ sources = $(shell find $(1) ! -name '*_test.go' ! -path '*/testdata*')
 build: $(PARTS) $(PACK) ## Build bin/muster
 	@mkdir -p $(dir $(BINARY))
 	go build -trimpath -tags grpcnotrace $(COMPACT:%=-gcflags=%/...=-l) -ldflags '-s -w -funcalign=16 $(MUSTER_STAMP)' -o $(OUT)/muster ./cmd/muster
-	@$(PACK) append $(BINARY) $(OUT)/muster $(PARTS)
+	@$(PACK) append $(BINARY) $(OUT)/muster $(VERSION) $(KUBERNETES) $(ETCD) $(PARTS)
 
 programs: $(PARTS) ## Build and compress only the programs that get packed
 
@@ -143,6 +143,9 @@ long-test-inputs: test-inputs dist-$(HOSTARCH)
 	@scripts/install-deps.sh long-tests
 	@scripts/debian-program.sh prometheus prometheus
 	@scripts/debian-program.sh crun crun
+	@scripts/debian-program.sh containerd containerd
+	@scripts/conda-program.sh kubernetes-helm=4 helm
+	@$(MAKE) --no-print-directory peer
 
 LINT_VERSION := v2.15.0
 LINT := build/tools/golangci-lint-$(LINT_VERSION)

@@ -21,7 +21,7 @@ import (
 )
 
 func (s *Socket) status(ctx context.Context, _ wire.None) (api.Status, error) {
-	status := api.Status{Node: api.Member{Role: s.Role, Duties: []string{}}, Components: s.components(), Instance: s.Instance, DataDir: s.Paths.Data}
+	status := api.Status{Node: api.Member{Role: s.Role, Duties: []string{}}, Components: s.components(), Instance: s.Instance, DataDir: s.Paths.Data, Build: s.Build}
 	status.SetAside, status.Logs = listSetAside(s.Paths.SetAsideFolder()), listLogs(logbook.DetachedLog, logbook.OlderDetachedLog)
 	local := s.Local.Get()
 	if local == nil {
@@ -55,7 +55,7 @@ func (s *Socket) status(ctx context.Context, _ wire.None) (api.Status, error) {
 		!slices.ContainsFunc(status.Components, func(child supervise.Status) bool { return !child.Ready })
 	if server != nil {
 		// The node is no less ready for this, but a script that watches the exit status must hear of it.
-		status.Findings = append(view.Cluster.Backups.Escalate(status.Findings, clock.Now()), server.Members.findings(ctx)...)
+		status.Findings = slices.Concat(view.Cluster.Backups.Escalate(status.Findings, clock.Now()), server.Members.findings(ctx), upgradeFindings(view.Cluster.Upgrade))
 		finding.Sort(status.Findings)
 	}
 	return status, nil

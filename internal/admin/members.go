@@ -43,6 +43,7 @@ func (s *Members) handle(router wire.Router) {
 	api.Readmit.Handle(router, s.readmit)
 	api.ProbeCluster.Handle(router, s.probe)
 	api.ReadLog.Handle(router, s.readLog)
+	api.GetFolders.Handle(router, s.folders)
 	api.WeighRemoval.Handle(router, s.weighRemoval)
 }
 
@@ -200,4 +201,13 @@ func (s *Members) weighRemoval(ctx context.Context, name string) (api.Consequenc
 	defer cancel()
 	consequences = append(consequences, s.Departures.Weigh(asking, member, s.Presence.Connected(member.ID))...)
 	return api.Consequences{Consequences: consequences}, err
+}
+
+func (s *Members) folders(ctx context.Context, name string) (folders protocol.NodeFolders, _ error) {
+	member, err := s.Roster.Latest.Get().Find(name)
+	if err != nil {
+		return folders, err
+	}
+	err = s.Reach.Ask(ctx, member.ID, string(protocol.Folders), wire.None{}, &folders)
+	return folders, loop.SymptomOf(err, protocol.Offline(member, s.Presence.LastSeen(member.ID)).AsError())
 }

@@ -41,6 +41,8 @@ type Socket struct {
 	// Instance tells this run from every other that has the same key.
 	Instance string
 	Started  time.Time
+	// Build is the digest in this binary's stamp.
+	Build string
 	// Local and Server are nil until the run has got that far.
 	Local  latest.View[*Local]
 	Server latest.View[*Server]
@@ -77,6 +79,7 @@ type Server struct {
 	Rotation    *keys.Rotation
 	Provisioner *volumes.Provisioner
 	Volumes     *Volumes
+	Upgrades    *Upgrades
 	Generations *identity.Generations
 }
 
@@ -89,6 +92,7 @@ func (s *Server) operations() wire.Router {
 	s.Endpoints.handle(router)
 	s.Backups.handle(router)
 	s.Volumes.handle(router)
+	s.Upgrades.handle(router)
 	api.SetSetting.Handle(router, s.Settings.set)
 	api.Supersede.Handle(router, s.Generations.Supersede)
 

@@ -29,7 +29,7 @@ const promptTimeout = 9 * time.Second
 type Operation[Request, Reply any] string
 
 func (o Operation[Request, Reply]) timeout() time.Duration {
-	if slices.Contains([]string{string(CreateBackup), string(TakeBackup), string(VerifyBackup)}, string(o)) {
+	if slices.Contains([]string{string(CreateBackup), string(TakeBackup), string(VerifyBackup), string(StartUpgrade)}, string(o)) {
 		return backup.Longest
 	}
 	if slices.Contains([]string{string(GetStatus), string(Pulse), string(CheckRestart)}, string(o)) {

@@ -9,6 +9,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/doctor"
 	"muster/internal/logbook"
+	"muster/internal/protocol"
 	"muster/internal/roster"
 	"muster/internal/wire"
 )
@@ -61,6 +62,8 @@ const (
 	ProbeCluster Operation[wire.None, doctor.Matrix] = "probe-cluster"
 	// ReadLog gets a piece of a member's log.
 	ReadLog Operation[LogRequest, logbook.Piece] = "log"
+	// GetFolders takes a member's name.
+	GetFolders Operation[string, protocol.NodeFolders] = "node-folders"
 	// WeighRemoval says what would follow from removing a member, or fails as the removal would.
 	WeighRemoval Operation[string, Consequences] = "node-removal"
 )

@@ -24,8 +24,8 @@ const RefusedStatus = http.StatusUnprocessableEntity
 var remoteMethods = map[string]string{
 	string(GetStatus): http.MethodGet, string(ListMembers): http.MethodGet, string(ProbeCluster): http.MethodGet,
 	string(GetHistory): http.MethodGet, string(GetArrival): http.MethodGet, string(ListTokens): http.MethodGet, string(ListBackups): http.MethodGet,
-	string(WeighRemoval): http.MethodGet,
-	string(CreateToken):  http.MethodPost, string(RevokeToken): http.MethodPost,
+	string(WeighRemoval): http.MethodGet, string(GetUpgrade): http.MethodGet,
+	string(CreateToken): http.MethodPost, string(RevokeToken): http.MethodPost,
 	string(RemoveMember): http.MethodPost, string(ReplaceMember): http.MethodPost,
 	string(TakeBackup): http.MethodPost, string(VerifyBackup): http.MethodPost,
 

@@ -28,6 +28,8 @@ type Status struct {
 	// Instance and DataDir let another command tell which run it is talking to.
 	Instance string `json:"instance"`
 	DataDir  string `json:"dataDir"`
+	// Build tells two binaries of one version apart.
+	Build string `json:"build,omitempty"`
 }
 
 // ClusterStatus is empty until the node has joined.
@@ -80,6 +82,7 @@ type Member struct {
 	Leader     bool           `json:"leader,omitempty"`
 	Addresses  []netip.Addr   `json:"addresses"`
 	PodCIDRs   []netip.Prefix `json:"podCIDRs"`
+	Arch       string         `json:"arch,omitempty"`
 	Muster     string         `json:"muster"`
 	Kubernetes string         `json:"kubernetes"`
 	// Way is that from this node, over the mesh.
@@ -97,7 +100,7 @@ type Member struct {
 func Describe(peer roster.Peer, online bool) Member {
 	return Member{
 		Name: peer.Name, ID: peer.ID, Role: peer.Role, Duties: peer.Duties(), Kubeadm: peer.Kubeadm, Online: online, Voter: peer.Voter,
-		Addresses: peer.Addresses, PodCIDRs: peer.PodCIDRs, Muster: peer.Muster, Kubernetes: peer.Kubernetes,
+		Addresses: peer.Addresses, PodCIDRs: peer.PodCIDRs, Arch: peer.Arch, Muster: peer.Muster, Kubernetes: peer.Kubernetes,
 	}
 }
 

@@ -10,10 +10,14 @@ import (
 	"muster/internal/cli/console"
 	"muster/internal/config"
 	"muster/internal/finding"
+	"muster/internal/migrate"
 	"muster/internal/offline"
 	"muster/internal/roster"
 	"muster/internal/service"
+	"muster/internal/state"
 )
+
+var errOtherConfig = finding.New(finding.ConfigInvalid, "the service reads only %s and its drop-ins", config.DefaultFile).WithFix("copy the file there, and leave out --config")
 
 func installCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -38,7 +42,7 @@ func installCommand() *cobra.Command {
 			return err
 		}
 		if cfg.Given("config") {
-			return finding.New(finding.ConfigInvalid, "the service reads only %s and its drop-ins", config.DefaultFile).WithFix("copy the file there, and leave out --config")
+			return errOtherConfig
 		}
 		role, err := roleToInstall(cfg, args)
 		if err != nil {
@@ -53,11 +57,19 @@ func installCommand() *cobra.Command {
 		if err := changeRole(cmd, cfg, role, settings); err != nil {
 			return err
 		}
+		var old migrate.Installation
+		if !state.NewPaths(cfg.DataDir).HasJoined() {
+			if old = migrate.Detect(); migrate.InProgress() {
+				return finding.New(finding.MigrationBlocked, "this machine is in the middle of a migration").WithFix("go on with migrate run, or go back with migrate undo")
+			}
+		}
 		outcome, err := service.Installation{
 			Role: role, DropIn: service.InstallDropIn, Patience: *patience,
 			Settings: settings, Proxies: service.ProxiesIn(os.Environ()),
-		}.Install(cmd.Context(), func(step string) { fmt.Fprintln(cmd.ErrOrStderr(), finding.Printable(step)) })
-		if err != nil {
+		}.Install(cmd.Context(), progressTo(cmd))
+		if finding.Is(err, finding.PortInUse, finding.CIDROverlap) && old.Name != "" {
+			return offerMigration(cmd, cfg, old, err)
+		} else if err != nil {
 			return err
 		}
 		return console.Report(cmd, outcome, func(out io.Writer) {
@@ -144,6 +156,6 @@ func uninstallCommand() *cobra.Command {
 func beforeUpgradeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "before-upgrade", Hidden: true, Short: "Check that this binary may take over the node, and back it up"}
 	return withSettings(cmd, config.Local, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
-		return service.BeforeUpgrade(cmd.Context(), cfg, func(step string) { fmt.Fprintln(cmd.ErrOrStderr(), finding.Printable(step)) })
+		return service.BeforeUpgrade(cmd.Context(), cfg, progressTo(cmd))
 	})
 }

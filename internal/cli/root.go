@@ -79,7 +79,7 @@ func newRoot() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Set machines up", []*cobra.Command{installCommand(), applyCommand(), configCommand(), restartCommand(), stopCommand(), uninstallCommand()}},
+		{"Set machines up", []*cobra.Command{installCommand(), applyCommand(), upgradeCommand(), migrateCommand(), configCommand(), restartCommand(), stopCommand(), uninstallCommand()}},
 		{"Run a node", []*cobra.Command{runCommand(roster.Server), runCommand(roster.Agent), leaveCommand(), rejoinCommand(), resetCommand(), repointCommand()}},
 		{"Manage the cluster", []*cobra.Command{tokenCommand(), nodeCommand(), endpointCommand(), kubeconfigCommand(), kubectlCommand(), crictlCommand(), imagesCommand()}},
 		{"Keep it safe", []*cobra.Command{backupCommand(), volumeCommand(), recoverCommand(), certsCommand(), secretsCommand()}},
@@ -91,7 +91,7 @@ func newRoot() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	root.AddCommand(versionCommand(), completionCommand(), applyStepCommand(), beforeUpgradeCommand(), thawCommand())
+	root.AddCommand(versionCommand(), completionCommand(), applyStepCommand(), beforeUpgradeCommand(), guardCommand(), thawCommand())
 	root.SetHelpCommand(&cobra.Command{
 		Use: "help [COMMAND]", Short: "Explain a command", Example: "  muster help token create",
 		RunE: func(_ *cobra.Command, words []string) error {
@@ -235,7 +235,7 @@ func runCommand(role roster.Role) *cobra.Command {
 		defer stop()
 		go service.FeedWatchdog(ctx)
 		return node.Run(ctx, node.Options{
-			Role: role, Output: logbook.BoundDetachedLog(cmd.ErrOrStderr()), Report: service.Notify, Joined: service.ForgetTokens,
+			Role: role, Output: logbook.BoundDetachedLog(cmd.ErrOrStderr()), Report: service.Notify, Joined: service.ForgetTokens, Installer: service.Installer{},
 			Config: func() (*config.Config, error) { return loadSettings(cmd, scope) },
 		})
 	}

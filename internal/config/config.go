@@ -69,6 +69,9 @@ type Config struct {
 	KubeletArgs, KubeProxyArgs                                       []string // name=value
 	DisableAgent, DisableDiscovery, DisableSELinux, NonRootDevices   bool
 
+	// DisableUpgrade keeps the cluster from replacing this machine's binary.
+	DisableUpgrade bool
+
 	// RuntimeEndpoint is the unix:// address of a container runtime that Muster does not run itself.
 	RuntimeEndpoint string
 	PrivateRegistry string

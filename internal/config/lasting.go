@@ -29,7 +29,7 @@ const (
 const disableNetworkPolicy = "disable-network-policy"
 
 var lastings = map[lasting][]string{
-	whileGiven: {configKey, "debug", "metrics-address", "write-kubeconfig-mode", "write-kubeconfig-group", "nonroot-devices", "selinux"},
+	whileGiven: {configKey, "debug", "metrics-address", "write-kubeconfig-mode", "write-kubeconfig-group", "nonroot-devices", "selinux", "disable-upgrade"},
 	atJoin:     {"token", "token-file", "cluster-init", "node-name", "with-node-id", "disable-etcd"},
 	onNode: {
 		"data-dir", "server", "cluster-proxy", "node-ip", "node-external-ip", "flannel-iface", "disable-agent", "disable-discovery", "kubelet-path", "snapshotter",

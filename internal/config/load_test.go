@@ -166,6 +166,7 @@ func TestEverySettingFromEverySource(t *testing.T) {
 		"disable-network-policy":      {"true", "DisableNetworkPolicy", "true"},
 		"disable-helm-controller":     {"true", "DisableHelmController", "true"},
 		"disable-kube-proxy":          {"true", "DisableKubeProxy", "true"},
+		"disable-upgrade":             {"true", "DisableUpgrade", "true"},
 		"default-local-storage-path":  {"/srv/volumes", "LocalStoragePath", "/srv/volumes"},
 		"etcd-disable-snapshots":      {"true", "DisableSnapshots", "true"},
 		"etcd-snapshot-schedule-cron": {"5 4 * * 1,3", "SnapshotSchedule", "5 4 * * 1,3"},

@@ -103,6 +103,11 @@ var nodeSettings = []*setting{
 		apply: store(ParseSwitch, func(c *Config) *bool { return &c.DisableDiscovery }),
 	},
 	{
+		key: "disable-upgrade", shape: toggle,
+		help:  "take no binary from muster upgrade: this machine is upgraded in another way",
+		apply: store(ParseSwitch, func(c *Config) *bool { return &c.DisableUpgrade }),
+	},
+	{
 		key: "kubelet-path", placeholder: "FILE", alsoFlagOf: joining,
 		help:  "run this kubelet, rather than the built-in one",
 		apply: store(parsePath, func(c *Config) *string { return &c.KubeletPath }),

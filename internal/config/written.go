@@ -167,3 +167,35 @@ func Parse(key, text string) (*Config, error) {
 
 // IsKey reports whether a setting has that name.
 func IsKey(name string) bool { return lookup(name) != nil }
+
+// ReadAll reads a config file and its drop-ins as far as it can.
+func ReadAll(path string) (Values, []*finding.Finding) {
+	assignments, problems := fromFiles(value{text: path})
+	standing, _ := merge(assignments)
+	return valuesOf(standing), problems
+}
+
+// Add checks one more value of a setting, as a flag would give it, and stores it. One that asks for what Muster does anyway is left out.
+func (v Values) Add(key, text string) error {
+	if _, err := Parse(key, text); err != nil {
+		return err
+	}
+	s := lookup(key)
+	if s == nil || s.k3sOnly {
+		return nil
+	}
+	if !s.shape.holdsMany() {
+		delete(v, key)
+	}
+	v[key] = append(v[key], textsOf(assignment{setting: s, values: []value{{text: text}}}.items())...)
+	return nil
+}
+
+// Show lists them for a person.
+func (v Values) Show() []Shown {
+	shown := []Shown{}
+	for _, key := range slices.Sorted(maps.Keys(v)) {
+		shown = append(shown, Shown{Key: key, Values: lookup(key).printable(v[key])})
+	}
+	return shown
+}

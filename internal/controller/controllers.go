@@ -20,6 +20,7 @@ import (
 	"muster/internal/loop"
 	"muster/internal/plan"
 	"muster/internal/roster"
+	"muster/internal/upgrade"
 )
 
 // Controllers is all of them, on one server.
@@ -44,6 +45,7 @@ type Controllers struct {
 	Places     *volumes.Places
 	BackupPlan func() backup.Plan
 	Senses     Senses
+	Conductor  *upgrade.Conductor
 
 	steward latest.Value[*volumes.Steward]
 }
@@ -78,7 +80,7 @@ func (c *Controllers) lead(ctx context.Context) {
 	defer steward.Lead(ctx)()
 	c.steward.Set(steward)
 	defer c.steward.Set(nil)
-	c.Env.Keep(ctx, slices.Concat(c.objects(), c.network(), c.stockKubelets(), c.volumes(steward), c.lostNodes())...)
+	c.Env.Keep(ctx, slices.Concat(c.objects(), c.network(), c.stockKubelets(), c.volumes(steward), c.lostNodes(), []loop.Loop{c.upgrade()})...)
 }
 
 // withAPI makes a loop that needs the API. While none is up that is the finding, and the loop has nothing to add.

@@ -22,6 +22,7 @@ import (
 	"muster/internal/plan/plantest"
 	"muster/internal/roster"
 	"muster/internal/testkit"
+	"muster/internal/upgrade"
 )
 
 // server runs all controllers of the server "a" against an API in memory. It does not lead at first.
@@ -59,7 +60,7 @@ func scenario(t *testing.T, story func(t *testing.T, s *server)) {
 		s.Keeper.Routes.Set([]link.Route{{ServerID: "a"}})
 		testkit.Go(t, (&Controllers{
 			Env: s.env, Node: s.Node, Roster: s.Roster, Lead: &s.lead, Presence: join.NewPresence(), Trust: keys.NewTrust(s.Record), Ready: &ready,
-			Client: s.api.Client(), Routes: &s.Keeper.Routes, Manifests: s.manifests, Helm: s.helm,
+			Client: s.api.Client(), Routes: &s.Keeper.Routes, Manifests: s.manifests, Helm: s.helm, Conductor: &upgrade.Conductor{Roster: s.Roster},
 			Ask:        func(context.Context, string, string, any, any) error { return nil },
 			BackupPlan: func() backup.Plan { return backup.Plan{Off: true} },
 			Senses: Senses{

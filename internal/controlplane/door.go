@@ -38,8 +38,8 @@ type Door struct {
 	APIReady  latest.View[bool]
 	// ForServers adds what the member with that ID may ask only if it is a server.
 	ForServers func(requests wire.Router, id string)
-	// Shelf answers the request of that name.
-	Shelf wire.Handler
+	// Shelf and UpgradeFile answer the requests of those names.
+	Shelf, UpgradeFile wire.Handler
 	// Describe is kube.Nodes.Follow.
 	Describe func(ctx context.Context, id string, wanted kube.Description) (kube.Described, error)
 }
@@ -85,7 +85,7 @@ func (d *Door) requestsOf(id string) wire.Router {
 			}
 		}
 	}
-	requests[protocol.Shelf] = d.Shelf
+	requests[protocol.Shelf], requests[protocol.UpgradeFile] = d.Shelf, d.UpgradeFile
 	protocol.Sign.Handle(requests, func(ctx context.Context, wanted kube.Requests) (kube.Certificates, error) {
 		return d.Registrar.Sign(ctx, id, wanted)
 	})

@@ -108,6 +108,8 @@ type Status struct {
 	Size, InUse int64
 	// Full is set while some member's alarm stops all writes.
 	Full bool
+	// Storage is the version of etcd whose format the data has. It rises once all members have a newer one.
+	Storage string
 }
 
 // Leads reports whether this member is the leader.
@@ -121,5 +123,5 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	full := slices.ContainsFunc(reply.Errors, func(text string) bool { return strings.Contains(text, etcdserverpb.AlarmType_NOSPACE.String()) })
-	return Status{reply.Header.MemberId, reply.Leader, reply.IsLearner, reply.RaftTerm, reply.DbSize, reply.DbSizeInUse, full}, nil
+	return Status{reply.Header.MemberId, reply.Leader, reply.IsLearner, reply.RaftTerm, reply.DbSize, reply.DbSizeInUse, full, reply.StorageVersion}, nil
 }

@@ -20,7 +20,22 @@ var fleetCatalog = []Declaration{
 	{
 		Code: UpgradeFailed, Kind: "Fleet", Severity: Error,
 		Meaning: "A node could not be drained, or did not come back healthy on a new binary or new settings. It has what it had before, and later nodes were left alone.",
-		Fix:     "mend the cause that the finding gives, and apply again",
+		Fix:     "mend the cause that the finding gives, and run the same command again",
+	},
+	{
+		Code: UpgradeSkipped, Kind: "Fleet", Severity: Warning,
+		Meaning: "An upgrade leaves a member out: it has opted out, was not installed by Muster, or has got another version meanwhile.",
+		Fix:     "upgrade that machine in its own way",
+	},
+	{
+		Code: MigrationBlocked, Kind: "Fleet", Severity: Error,
+		Meaning: "A migration cannot begin or go on, or its applications are not ready in the new cluster. The old cluster's data is as it was.",
+		Fix:     "mend what the finding names, and run the command again; or undo the migration",
+	},
+	{
+		Code: LeftBehind, Kind: "Fleet", Severity: Warning,
+		Meaning: "Something of the old cluster does not come along in a migration, or arrives changed.",
+		Fix:     "see whether you need it, and set it up anew if so",
 	},
 	{
 		Code: ProtocolError, Kind: "Other", Severity: Error,

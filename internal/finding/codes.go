@@ -98,6 +98,10 @@ const (
 	FirewallClosed Code = "firewall-closed"
 	SSHFailed      Code = "ssh-failed"
 	UpgradeFailed  Code = "upgrade-failed"
+	UpgradeSkipped Code = "upgrade-skipped"
+
+	MigrationBlocked Code = "migration-blocked"
+	LeftBehind       Code = "left-behind"
 
 	ProtocolError Code = "protocol-error"
 	Unknown       Code = "unknown"

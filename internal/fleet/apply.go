@@ -15,6 +15,7 @@ import (
 	"muster/internal/api"
 	"muster/internal/finding"
 	"muster/internal/roster"
+	"muster/internal/upgrade"
 )
 
 // Options say how to apply a File.
@@ -130,7 +131,7 @@ func (r *run) carryOut(ctx context.Context, p plan) error {
 	}
 	if r.Drain {
 		// An interrupted run may have left one cordoned that has nothing else to do.
-		if err := r.server(nil).undrain(ctx); err != nil {
+		if err := r.server(nil).kubectl().Undrain(ctx); err != nil {
 			return err
 		}
 	}
@@ -169,13 +170,13 @@ func (r *run) install(ctx context.Context, m *machine, action Action, server *ma
 	drains := r.Drain && m.Healthy && m.has(roster.WorkerDuty)
 	if drains {
 		r.say(m, "draining")
-		if err := server.drain(ctx, m.Self.Name, r.Patience); err != nil {
-			return errors.Join(err, server.undrain(ctx, m.Self.Name))
+		if err := server.kubectl().Drain(ctx, m.Self.Name, r.Patience); err != nil {
+			return errors.Join(err, server.kubectl().Undrain(ctx, m.Self.Name))
 		}
 	}
 	last, err := m.step(ctx, request{Install: &in}, nil, func(text string) { r.say(m, text) })
 	if drains && ctx.Err() == nil {
-		err = errors.Join(err, server.undrain(ctx, m.Self.Name))
+		err = errors.Join(err, server.kubectl().Undrain(ctx, m.Self.Name))
 	}
 	if err != nil {
 		return err
@@ -186,6 +187,12 @@ func (r *run) install(ctx context.Context, m *machine, action Action, server *ma
 	defer r.mu.Unlock()
 	r.warnings = append(r.warnings, api.ObservedBy(m.label(), last.Findings)...)
 	return nil
+}
+
+func (m *machine) kubectl() upgrade.Kubectl {
+	return func(ctx context.Context, args ...string) (string, error) {
+		return m.shell.output(ctx, append([]string{m.installed, "kubectl"}, args...)...)
+	}
 }
 
 // ask runs one of Muster's commands that report, with the binary that is installed.
@@ -220,8 +227,8 @@ func (r *run) remove(ctx context.Context, member api.Member, number int) error {
 	}
 	if r.Drain && member.Online && slices.Contains(member.Duties, roster.WorkerDuty) {
 		r.say(gone, "draining")
-		if err := server.drain(ctx, member.Name, r.Patience); err != nil {
-			return errors.Join(err, server.undrain(ctx, member.Name))
+		if err := server.kubectl().Drain(ctx, member.Name, r.Patience); err != nil {
+			return errors.Join(err, server.kubectl().Undrain(ctx, member.Name))
 		}
 	}
 	if status.Node.ID == member.ID {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"muster/internal/api"
-	"muster/internal/finding"
 	"muster/internal/latest"
 	"muster/internal/roster"
 )
@@ -32,8 +31,7 @@ func (r *run) awaitSpareVote(ctx context.Context, m *machine) error {
 	}
 }
 
-// checkRestart refuses to restart a voter if that stops the cluster because another is down. A voter
-// counts only if no server's list says otherwise. With fewer than three, a pause cannot be helped.
+// checkRestart counts a voter only if no server's list says that it is down.
 func checkRestart(name string, lists []api.Members) error {
 	var peers []roster.Peer
 	down := map[string]bool{}
@@ -45,11 +43,9 @@ func checkRestart(name string, lists []api.Members) error {
 			down[member.Name] = down[member.Name] || !member.Online || member.EtcdDown || slices.Contains(list.VotersDown, member.Name)
 		}
 	}
-	now := roster.Count(peers, func(id string) bool { return !down[id] })
-	meanwhile := roster.Count(peers, func(id string) bool { return !down[id] && id != name })
-	if len(now.Missing) == 0 || slices.Equal(now.Missing, meanwhile.Missing) || !meanwhile.Lost() {
+	refusal := roster.CheckRestart(roster.Peer{ID: name, Name: name}, peers, func(id string) bool { return !down[id] })
+	if refusal == nil {
 		return nil
 	}
-	return now.Explain(finding.New(finding.QuorumAtRisk, "the cluster would have no majority while %s restarts, so it was left as it is", name)).
-		WithFix("bring the missing servers back, or remove each with %s; then apply again", finding.Command("muster", "node", "remove", "NAME"))
+	return refusal.WithFix("%s; then apply again", refusal.Fix)
 }

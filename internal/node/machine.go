@@ -26,6 +26,8 @@ import (
 	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/supervise"
+	"muster/internal/upgrade"
+	"muster/internal/wire"
 	"muster/internal/worker"
 )
 
@@ -51,6 +53,7 @@ type machine struct {
 	exporter    *monitoring.Exporter
 	pool        *worker.Pool
 	images      *worker.Images
+	follower    *upgrade.Follower
 	// keysApplied is the serial of the newest state of the keys that all of the node has acted on.
 	keysApplied func() int
 }
@@ -100,6 +103,15 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 	}
 	m.pool = &worker.Pool{Env: env, Node: node, View: &keeper.View, Excluded: m.attachment.Excluded(), Networks: announce.Networks{}}
 	m.images = &worker.Images{Env: env, Node: node, View: &keeper.View, Links: &keeper.Links, Ways: ways.List, Interfaces: host.Interfaces, Shelf: containers.NewShelf(node.Paths)}
+	m.follower = &upgrade.Follower{
+		Env: env, Self: node.Self, Build: r.socket.Build, OptedOut: node.Config.DisableUpgrade, Store: upgrade.Store(node.Paths.Upgrade()), Installer: r.options.Installer, View: &keeper.View,
+		Servers: func() (sessions []upgrade.Source) {
+			for _, current := range keeper.Links.Get() {
+				sessions = append(sessions, current.Session)
+			}
+			return sessions
+		},
+	}
 	reviewer, err := m.cache.ReviewClient(node.Self)
 	if err != nil {
 		return nil, err
@@ -113,6 +125,11 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 	keeper.Claim, keeper.Trust.Pins = m.renewal.Claim, func() []pki.Pin { return trust.Authorities().Pins() }
 	m.tunnel.Handle(keeper.Requests)
 	m.exporter.Handle(keeper.Requests)
+	protocol.Upgrade.Handle(keeper.Requests, m.follower.Obey)
+	protocol.Folders.Handle(keeper.Requests, func(context.Context, wire.None) (protocol.NodeFolders, error) {
+		folder, err := m.volumes.Disk.Folder()
+		return protocol.NodeFolders{Volumes: folder, Images: node.Paths.Images()}, err
+	})
 	protocol.WhoHas.Handle(keeper.Requests, m.pool.WhoHas)
 	maps.Copy(keeper.Requests, m.volumes.Disk.Requests())
 	maps.Copy(keeper.Requests, m.volumes.Copier.Requests())
@@ -136,7 +153,7 @@ func (m *machine) start(ctx, plumbing context.Context) error {
 	}
 	reporter := &identity.Reporter{Env: r.env, Node: m.node, Ready: &r.ready, Servers: m.keeper.ServersByName, Links: &m.keeper.Links, CertificateEnd: m.renewal.FirstEnd, Ways: m.tunnel.Ways.List}
 	firewall := &worker.Firewall{Env: r.env, Node: m.node, View: &m.keeper.View, Ready: &r.ready, Interfaces: m.addresses.Interfaces, Check: new(podnet.Firewall).Check}
-	r.spawn(ctx, m.attachment.Run, reporter.Run, m.addresses.Run, m.upkeep.Run, m.renewal.Run, firewall.Run, m.volumes.Run, r.socket.ServeMetrics, m.exporter.Run)
+	r.spawn(ctx, m.attachment.Run, reporter.Run, m.addresses.Run, m.upkeep.Run, m.renewal.Run, firewall.Run, m.volumes.Run, r.socket.ServeMetrics, m.exporter.Run, m.follower.Run)
 	if m.node.Self.NoPods {
 		<-ctx.Done()
 		return nil

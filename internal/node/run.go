@@ -26,6 +26,7 @@ import (
 	"muster/internal/plan"
 	"muster/internal/roster"
 	"muster/internal/state"
+	"muster/internal/upgrade"
 )
 
 // Options say what to run.
@@ -40,6 +41,8 @@ type Options struct {
 	Report func(ready bool, findings []*finding.Finding)
 	// Joined is called in each run once the node has no more use for a token, and again until it succeeds.
 	Joined func(context.Context, *config.Config) error
+	// Installer is given the binary of an upgrade.
+	Installer upgrade.Installer
 }
 
 // Run is `muster server` and `muster agent`. It returns nil when ctx ends, and an
@@ -104,7 +107,7 @@ func newRun(parent context.Context, options *Options, cfg *config.Config, log *s
 	}
 	r.socket = &admin.Socket{
 		Env: r.env, Config: cfg, Reload: options.Config, Paths: state.NewPaths(cfg.DataDir), Role: options.Role, Instance: pki.NewID(), Started: started,
-		Local: &r.local, Server: &r.server,
+		Build: payload.OwnStamp().Digest, Local: &r.local, Server: &r.server,
 	}
 	return r, ctx
 }

@@ -26,6 +26,7 @@ import (
 	"muster/internal/quorum"
 	"muster/internal/roster"
 	"muster/internal/supervise"
+	"muster/internal/upgrade"
 	"muster/internal/version"
 	"muster/internal/wire"
 )
@@ -135,6 +136,7 @@ func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, ha
 	s.door = &controlplane.Door{
 		Env: env, Node: node, Record: m.record, Keeper: keeper, Roster: store, Presence: reach.Presence, Reach: reach, Ring: s.ring,
 		Registrar: s.registrar, Handover: handover, APIReady: s.health.Ready(), Describe: kube.Nodes{Client: s.anyAPI, Roster: store}.Follow, Shelf: m.images.Shelf.Answer,
+		UpgradeFile: m.follower.Store.Answer,
 		Joins: &join.Server{
 			Name: node.Self.Name, Cluster: m.record.Get().Cluster, Kubernetes: version.Kubernetes, Roster: store, Presence: reach.Presence, Peering: s.peering, Relay: &join.Relay{View: &keeper.View},
 			Attempts: &join.Attempts{OnNew: func(attempt join.Attempt) { logbook.Attempt(env.Log, attempt) }}, Stragglers: &join.Stragglers{},
@@ -150,17 +152,22 @@ func (s *server) wireControlPlane(store *roster.Store, reach *protocol.Reach, ha
 
 func (s *server) wireOperations(store *roster.Store, reach *protocol.Reach) {
 	m, env, node, lead, presence, joins := s.machine, s.run.env, s.machine.node, s.steward.Lead(), reach.Presence, s.door.Joins
+	conductor := &upgrade.Conductor{
+		Log: env.Log, Self: node.Self.ID, Roster: store, Ask: reach.Ask, Online: reach.Online, Works: s.votes.Works, Recount: s.votes.Recount, Kubectl: controller.PackedKubectl(node, m.cache),
+	}
 	s.controllers = &controller.Controllers{
 		Env: env, Node: node, Roster: store, Lead: lead, Presence: presence, Attempts: joins.Attempts, Trust: m.trust, Helm: controller.PackedHelm(node, m.cache), Ready: &s.run.ready,
 		Client: s.anyAPI, Routes: &m.keeper.Routes, Manifests: &controller.Manifests{Env: env, Node: node, Peering: s.peering}, Ask: reach.Ask, Sign: s.registrar.Sign,
 		Places: &volumes.Places{Members: store.Latest.Get, Open: reach.OpenTo, Online: reach.Online, Bucket: s.backups.Bucket, Keys: s.backups.RecoveryKeys}, BackupPlan: s.backups.Plan,
-		Senses: controller.Senses{Heard: presence.Heard, HeardElsewhere: reach.HeardElsewhere, Answers: presence.Answers, Echo: probe.Echo},
+		Senses:    controller.Senses{Heard: presence.Heard, HeardElsewhere: reach.HeardElsewhere, Answers: presence.Answers, Echo: probe.Echo},
+		Conductor: conductor,
 	}
 	floating := &controlplane.Floating{Env: env, Node: node, View: &m.keeper.View, Lead: lead, Works: s.votes.Works, LANs: host.LANs{}}
 	s.admin = &admin.Server{
 		Gated: s.registrar.Gated(), Lead: lead, Votes: s.votes, Ring: s.ring, Children: s.children, Provisioner: s.controllers.Provisioner(), Generations: m.generations,
-		Volumes: &admin.Volumes{Lead: lead, Peering: s.peering, Steward: s.controllers.Steward(), Places: s.controllers.Places},
-		Tokens:  &admin.Tokens{Node: node, Roster: store, Ring: s.ring, API: s.anyAPI},
+		Volumes:  &admin.Volumes{Lead: lead, Peering: s.peering, Steward: s.controllers.Steward(), Places: s.controllers.Places},
+		Upgrades: &admin.Upgrades{Node: node, Roster: store, Conductor: conductor, Store: m.follower.Store, Backups: s.backups},
+		Tokens:   &admin.Tokens{Node: node, Roster: store, Ring: s.ring, API: s.anyAPI},
 		Members: &admin.Members{
 			Env: env, Node: node, Roster: store, Gated: s.registrar.Gated(), Lead: lead, Presence: presence, Stragglers: joins.Stragglers,
 			Peering: s.peering, Reach: reach, Votes: s.votes, Client: s.etcd, Departures: volumes.Departures{Provisioner: s.controllers.Provisioner(), Places: s.controllers.Places},

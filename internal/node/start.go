@@ -60,7 +60,7 @@ func (s *server) openRoster(ctx, _ context.Context) error {
 		return err
 	}
 	s.run.env.Progress("etcd is up")
-	upkeep := &quorum.Upkeep{Env: s.run.env, Node: s.machine.node, Client: s.etcd, Votes: s.votes, StepDown: s.steward.StepDown}
+	upkeep := &quorum.Upkeep{Env: s.run.env, Node: s.machine.node, Record: s.machine.record, Client: s.etcd, Votes: s.votes, StepDown: s.steward.StepDown}
 	s.run.spawn(ctx, s.registrar.Run, s.steward.Run, upkeep.Run, s.admin.Endpoints.Floating.Run, s.ring.Run)
 	_, err := s.ring.Prepared().Await(ctx, func(keys *roster.Keys) bool { return keys != nil })
 	if _, gateErr := s.registrar.AwaitGate(ctx, 0); err != nil || gateErr != nil {

@@ -3,6 +3,8 @@ package payload
 import (
 	"archive/zip"
 	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -15,6 +17,8 @@ import (
 
 	"github.com/google/renameio/v2"
 	"github.com/klauspost/compress/zstd"
+
+	"muster/internal/version"
 )
 
 // Packing says how a program is compressed.
@@ -76,12 +80,14 @@ func Compress(program, part string, how Packing) error {
 func digest(program []byte) string { return fmt.Sprintf("%x", sha256.Sum256(program)) }
 
 // Append writes output: the executable, followed by one archive of all the parts.
-func Append(output, executable string, parts []string) error {
+func Append(output, executable string, parts []string, release version.Release) error {
 	code, err := os.ReadFile(executable)
 	if err != nil {
 		return err
 	}
-	return replace(output, 0o755, func(out io.Writer) error {
+	return replace(output, 0o755, func(file io.Writer) error {
+		hash, length := sha256.New(), new(meter)
+		out := io.MultiWriter(file, hash, length)
 		if _, err := out.Write(code); err != nil {
 			return err
 		}
@@ -98,7 +104,11 @@ func Append(output, executable string, parts []string) error {
 				return fmt.Errorf("%s is stored as a difference from a build of %s that is not among the parts", name, holds.base)
 			}
 		}
-		return writer.Close()
+		if err := writer.Flush(); err != nil {
+			return err
+		}
+		stamp, _ := json.Marshal(Stamp{stampFormat, release, hex.EncodeToString(hash.Sum(nil)), int64(*length)})
+		return errors.Join(writer.SetComment(string(stamp)), writer.Close())
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"muster/internal/finding"
+	"muster/internal/version"
 )
 
 func must(t *testing.T, err error) {
@@ -36,7 +37,7 @@ func build(t *testing.T, code string, programs ...[2]string) string {
 		parts = append(parts, path+".zip")
 	}
 	must(t, os.WriteFile(filepath.Join(dir, "code"), []byte(code), 0o755))
-	must(t, Append(filepath.Join(dir, "muster"), filepath.Join(dir, "code"), parts))
+	must(t, Append(filepath.Join(dir, "muster"), filepath.Join(dir, "code"), parts, version.Own()))
 	return filepath.Join(dir, "muster")
 }
 
@@ -148,7 +149,7 @@ func TestDifferenceNeedsItsOwnBase(t *testing.T) {
 	dir := filepath.Dir(build(t, "code", [2]string{"node", "old"}, [2]string{"kubectl<node", "older"}))
 	node, kubectl := filepath.Join(dir, "node"), filepath.Join(dir, "kubectl")
 	pack := func(parts ...string) error {
-		return Append(filepath.Join(dir, "muster"), filepath.Join(dir, "code"), parts)
+		return Append(filepath.Join(dir, "muster"), filepath.Join(dir, "code"), parts, version.Own())
 	}
 	if pack(kubectl+".zip") == nil {
 		t.Error("a difference was packed without its base")

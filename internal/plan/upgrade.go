@@ -6,10 +6,13 @@ import (
 	"muster/internal/version"
 )
 
-// CheckUpgrade refuses this build for a server whose data is of a Kubernetes that it cannot follow, or whose cluster has members that it would shut out.
+// CheckUpgrade refuses this build for a server whose data is of a Kubernetes or an etcd that it cannot follow, or whose cluster has members that it would shut out.
 func CheckUpgrade(paths state.Paths, membership *state.Membership) error {
 	if membership.Self.Role != roster.Server || membership.Removed != nil {
 		return nil
+	}
+	if skewed := version.EtcdStep("this server", membership.EtcdStorage, version.Etcd); skewed != nil {
+		return skewed
 	}
 	return upgradeProblem(membership.Self.ID, membership.LastGood(), paths.KnownPeers(membership), version.Kubernetes)
 }

@@ -38,6 +38,8 @@ const (
 	Probe Request[MemberList, doctor.Row]        = "probe"
 	Keys  Request[wire.None, KeysReply]          = "keys"
 	Log   Request[logbook.Cursor, logbook.Piece] = "log"
+	// Folders has it ready those that take volumes and images.
+	Folders Request[wire.None, NodeFolders] = "folders"
 	// WhoHas has it ask its LAN about an address of the load balancers' pool.
 	WhoHas Request[netip.Addr, AddressOwner] = "who-has"
 )
@@ -94,4 +96,10 @@ type AddressOwner struct {
 	// OnLAN is false if the address is in none of the member's networks. MAC is that of a machine outside the cluster that has it.
 	OnLAN bool   `json:"onLAN"`
 	MAC   string `json:"mac,omitempty"`
+}
+
+// NodeFolders is the answer to Folders.
+type NodeFolders struct {
+	Volumes string `json:"volumes"`
+	Images  string `json:"images"`
 }

@@ -65,7 +65,7 @@ func TestEtcdIsPausedOnlyInAWholeCluster(t *testing.T) {
 		r := startServer(t, "a b c")
 		r.kill("c", true)
 		r.etcd.edit(func() { r.etcd.status.Size, r.etcd.status.InUse = 1<<30, 1<<20 })
-		testkit.Go(t, (&Upkeep{Env: r.env, Node: r.Node, Client: r.etcd, Votes: r.votes, StepDown: r.steward.StepDown}).Run)
+		testkit.Go(t, (&Upkeep{Env: r.env, Node: r.Node, Record: r.Record, Client: r.etcd, Votes: r.votes, StepDown: r.steward.StepDown}).Run)
 		looptest.Pass(time.Hour)
 		testkit.Equal(t, r.etcd.done(), nil)
 		r.kill("c", false)

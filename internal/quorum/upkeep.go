@@ -11,6 +11,7 @@ import (
 	"muster/internal/loop"
 	"muster/internal/plan"
 	"muster/internal/roster"
+	"muster/internal/state"
 )
 
 const (
@@ -24,6 +25,7 @@ var errNotWhole = errors.New("a voter's etcd does not work")
 type Upkeep struct {
 	Env    *loop.Env
 	Node   *plan.Node
+	Record *state.Record
 	Client Client
 	Votes  *Votes
 	// StepDown passes the lead on, if this server has it.
@@ -53,7 +55,7 @@ func (u *Upkeep) checkSize(ctx context.Context) error {
 	}
 	if !status.Full {
 		u.Env.Board.Set(slot, nil)
-		return nil
+		return u.noteStorage(status.Storage)
 	}
 	u.Env.Board.Set(slot, finding.New(finding.DatastoreFull, "etcd's database is full, and takes no writes").
 		With("size", "%d MiB, of which %d in use", status.Size>>20, status.InUse>>20))
@@ -99,4 +101,12 @@ func (u *Upkeep) step(ctx context.Context) error {
 		return nil
 	}
 	return loop.SymptomOf(err, roster.Unavailable)
+}
+
+// noteStorage lets an older binary tell, before it starts etcd, that the data has moved beyond it.
+func (u *Upkeep) noteStorage(version string) error {
+	if version == "" || version == u.Record.Get().EtcdStorage {
+		return nil
+	}
+	return u.Record.Change(func(saved *state.Membership) { saved.EtcdStorage = version })
 }

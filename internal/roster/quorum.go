@@ -135,3 +135,14 @@ type Lead struct {
 	// Own is set if the leader is the server itself.
 	Own bool
 }
+
+// CheckRestart refuses to restart a voter if that stops the cluster because another is down. With fewer than three, a pause cannot be helped.
+func CheckRestart(server Peer, peers []Peer, works func(id string) bool) *finding.Finding {
+	now := Count(peers, works)
+	meanwhile := Count(peers, func(id string) bool { return works(id) && id != server.ID })
+	if len(now.Missing) == 0 || len(now.Missing) == len(meanwhile.Missing) || !meanwhile.Lost() {
+		return nil
+	}
+	return now.Explain(finding.New(finding.QuorumAtRisk, "the cluster would have no majority while %s restarts, so it was left as it is", server.Name)).
+		WithFix("bring the missing servers back, or remove each with %s", finding.Command("muster", "node", "remove", "NAME"))
+}

@@ -81,6 +81,8 @@ func (s *State) Restore(r Restoration, now time.Time) {
 		return
 	}
 	copied := s.Cluster.ID != r.Cluster.ID
+	// Whoever restores may be going back to the binary from before an upgrade.
+	r.Cluster.Upgrade = nil
 	s.Cluster = &r.Cluster
 	for _, member := range s.In(Reserved) {
 		delete(s.Members, member.ID)

@@ -65,6 +65,8 @@ type Cluster struct {
 	Restored []string `json:"restored,omitempty"`
 	// Drill is set on a copy of another cluster that was restored for practice.
 	Drill bool `json:"drill,omitempty"`
+	// Upgrade is the latest that an administrator has begun.
+	Upgrade *Upgrade `json:"upgrade,omitempty"`
 }
 
 // Machine is what a node says about itself each time it connects.
@@ -143,6 +145,8 @@ type Member struct {
 	// Demotion is set on an agent that was a server, and Relabel until the Node shows a change of role.
 	Demotion *Removal `json:"demotion,omitempty"`
 	Relabel  bool     `json:"relabel,omitempty"`
+	// Turn is the member's in the latest upgrade that has come to it: read it by TurnOf.
+	Turn Turn `json:"turn,omitzero"`
 }
 
 // Removal is what a tombstone remembers.

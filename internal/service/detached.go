@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 
 	"muster/internal/finding"
@@ -21,25 +22,45 @@ func (d *detached) start(_ context.Context, binary string, role roster.Role, sto
 	if !stopped {
 		return nil
 	}
+	gone, err := detach(binary, string(role))
+	d.gone = gone
+	return err
+}
+
+// detach returns a channel that closes when the program has ended.
+func detach(binary, command string) (chan struct{}, error) {
 	log, err := os.OpenFile(logbook.DetachedLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
-		return state.ExplainWrite(logbook.DetachedLog, err)
+		return nil, state.ExplainWrite(logbook.DetachedLog, err)
 	}
 	defer log.Close()
-	cmd := exec.Command(binary, string(role))
+	cmd := exec.Command(binary, command)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = "/", log, log, &syscall.SysProcAttr{Setsid: true}
 	cmd.Env = append(ProxiesIn(os.Environ()), "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
 	if err := cmd.Start(); err != nil {
-		return err
+		return nil, err
 	}
 	gone := make(chan struct{})
-	d.gone = gone
 	go func() {
 		_ = cmd.Wait()
 		close(gone)
 	}()
-	return nil
+	return gone, nil
 }
+
+func (*detached) runs() string {
+	if own, _ := os.Executable(); slices.Contains(Binaries, own) {
+		return installedBinary()
+	}
+	return ""
+}
+
+func (*detached) startGuard(_ context.Context, binary string) error {
+	_, err := detach(binary, GuardCommand)
+	return err
+}
+
+func (*detached) dismissGuard(context.Context) error { return nil }
 
 func (d *detached) ended(context.Context) error {
 	select {

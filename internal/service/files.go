@@ -42,6 +42,18 @@ func Binary() string {
 	if own, _ := os.Executable(); own == packagedBinary {
 		return own
 	}
+	return unpackagedBinary()
+}
+
+// installedBinary is the one that counts, or empty if there is none.
+func installedBinary() string {
+	if i := slices.IndexFunc(Binaries, state.Exists); i >= 0 {
+		return Binaries[i]
+	}
+	return ""
+}
+
+func unpackagedBinary() string {
 	if state.Exists(spareBinary) || unix.Access(filepath.Dir(usualBinary), unix.W_OK) != nil {
 		return spareBinary
 	}
@@ -110,6 +122,13 @@ func replace(path string, content io.Reader, mode fs.FileMode) error {
 	if err != nil {
 		return state.ExplainWrite(path, err)
 	}
+	return write(path, content, mode)
+}
+
+func write(path string, content io.Reader, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return state.ExplainWrite(path, err)
+	}
 	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
 	if err != nil {
 		return state.ExplainWrite(path, err)
@@ -167,7 +186,12 @@ func lock(ctx context.Context) (unlock func(), err error) {
 	if err := host.RequireRoot("install Muster"); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile("/run/muster-install.lock", os.O_RDONLY|os.O_CREATE, 0o600)
+	return lockFile(ctx, "/run/muster-install.lock")
+}
+
+// lockFile tries once, even if ctx has ended.
+func lockFile(ctx context.Context, path string) (unlock func(), err error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}

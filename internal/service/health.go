@@ -81,7 +81,7 @@ func awaitHealth(ctx context.Context, former string, ended func(context.Context)
 		}
 		if time.Since(began) > patience || time.Since(unrefused) > refusalPatience {
 			if len(reasons) == 0 {
-				return status, notReady(status, patience)
+				return status, notReady(status, "after "+patience.String())
 			}
 			return status, finding.Join(reasons)
 		}
@@ -91,8 +91,8 @@ func awaitHealth(ctx context.Context, former string, ended func(context.Context)
 	}
 }
 
-func notReady(status api.Status, patience time.Duration) error {
-	late := finding.New(finding.ComponentFailing, "the node is not ready after %v", patience).WithFix("run %s on it", finding.Command("muster", "status"))
+func notReady(status api.Status, when string) error {
+	late := finding.New(finding.ComponentFailing, "the node is not ready %s", when).WithFix("run %s on it", finding.Command("muster", "status"))
 	for _, component := range status.Components {
 		if !component.Ready {
 			late = late.With("not up", "%s", component.Name)

@@ -2,8 +2,10 @@ package service
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -31,6 +33,11 @@ type manager interface {
 	// reload is for when its files have been changed or removed.
 	reload(ctx context.Context) error
 	caveats() []*finding.Finding
+	// runs returns the installed binary from which it has started this process, or "" if it has not.
+	runs() string
+	// startGuard runs an upgrade's guard apart from the node, and dismissGuard is the guard's last step.
+	startGuard(ctx context.Context, binary string) error
+	dismissGuard(ctx context.Context) error
 }
 
 func thisManager() manager {
@@ -44,6 +51,7 @@ const (
 	unitFolder = "/etc/systemd/system/"
 	nodeUnit   = "muster.service"
 	podsUnit   = "muster-pods.service"
+	guardUnit  = "muster-upgrade.service"
 	// scopesDropIn applies to the unit of every container, by the start of its name.
 	scopesDropIn = "cri-containerd-.scope.d/muster.conf"
 )
@@ -98,6 +106,22 @@ const scopesDropInText = `[Unit]
 Before=` + podsUnit + `
 `
 
+// It is enabled for as long as a trial is open, so that a power cut does not leave the machine on a binary that cannot start.
+const guardUnitText = `[Unit]
+Description=Puts Muster's old binary back if the new one fails
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+EnvironmentFile=-` + proxyFile + `
+ExecStart=%s ` + GuardCommand + `
+Restart=on-failure
+RestartSec=5
+
+[Install]
+WantedBy=multi-user.target
+`
+
 type systemd struct{}
 
 // mountUnits names the unit of every mount that could hold one of the folders. systemd overlooks those that do not exist.
@@ -148,7 +172,10 @@ func (systemd) ended(ctx context.Context) error {
 }
 
 func exited(log []byte, fix string) error {
-	failure := finding.New(finding.NotRunning, "Muster was started, and has ended").WithFix("%s", fix)
+	return withLastLines(finding.New(finding.NotRunning, "Muster was started, and has ended").WithFix("%s", fix), log)
+}
+
+func withLastLines(failure *finding.Finding, log []byte) *finding.Finding {
 	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
 	const mostLines = 8
 	for _, line := range lines[max(0, len(lines)-mostLines):] {
@@ -170,6 +197,31 @@ func (systemd) reload(ctx context.Context) error {
 }
 
 func (systemd) caveats() []*finding.Finding { return nil }
+
+func (systemd) runs() string {
+	text, _ := os.ReadFile(unitFolder + nodeUnit)
+	i := slices.IndexFunc(Binaries, func(binary string) bool { return strings.Contains(string(text), "\nExecStart="+binary+" ") })
+	if i < 0 || os.Getenv("NOTIFY_SOCKET") == "" {
+		return ""
+	}
+	return Binaries[i]
+}
+
+func (systemd) startGuard(ctx context.Context, binary string) error {
+	err := write(unitFolder+guardUnit, strings.NewReader(fmt.Sprintf(guardUnitText, binary)), 0o644)
+	if err == nil {
+		_, err = systemctl(ctx, "enable", "--now", "--no-block", guardUnit)
+	}
+	// The link that enables it must be on the disk before the binary is replaced.
+	return cmp.Or(err, state.SyncDir(unitFolder+"multi-user.target.wants"))
+}
+
+func (systemd) dismissGuard(ctx context.Context) (err error) {
+	if state.Exists(unitFolder + guardUnit) {
+		_, err = systemctl(ctx, "disable", guardUnit)
+	}
+	return cmp.Or(err, removeAll(unitFolder+guardUnit))
+}
 
 // Notify tells systemd, if that started this process, how the node stands. A node that waits
 // for something outside counts as started, or it would hold up the machine's boot.

@@ -5,6 +5,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -18,10 +19,10 @@ import (
 	"muster/internal/finding"
 	"muster/internal/logbook"
 	"muster/internal/offline"
+	"muster/internal/payload"
 	"muster/internal/podnet"
 	"muster/internal/roster"
 	"muster/internal/state"
-	"muster/internal/version"
 	"muster/internal/wire"
 )
 
@@ -47,7 +48,7 @@ type Installation struct {
 	Proxies []string
 	// Patience is how long the node may take to become healthy.
 	Patience time.Duration
-	// RollBack puts back what was there, if a member does not become healthy.
+	// RollBack puts back what was there, if a member does not become healthy. An installation that replaces the binary of a healthy one always does.
 	RollBack bool
 }
 
@@ -140,7 +141,9 @@ func (in Installation) Install(ctx context.Context, progress func(string)) (outc
 	}
 	outcome = Outcome{Role: in.Role, Binary: p.binary}
 	running, notRunning := api.GetStatus.Call(ctx, state.NewPaths(p.config.DataDir), wire.None{})
-	if p.replacesBuild(running) {
+	// A node that was not healthy has nothing better to go back to. If an earlier run was cut short, it can no longer be asked.
+	in.RollBack = in.RollBack || replacesBuild(running) && Healthy(running) || !Healthy(running) && payload.StampOf(p.binary+previousSuffix).Digest != ""
+	if replacesBuild(running) {
 		if err := backUp(ctx, p.config, progress); err != nil {
 			return outcome, err
 		}
@@ -152,7 +155,7 @@ func (in Installation) Install(ctx context.Context, progress func(string)) (outc
 		progress("wrote " + path)
 	}
 	// A package manager replaces the binary with no help from Muster.
-	stale := notRunning != nil || Unfinished() || running.Node.Muster != "" && running.Node.Muster != version.Muster
+	stale := notRunning != nil || Unfinished() || replacesBuild(running)
 	status, err := in.bringUp(ctx, p, stale, progress)
 	if err != nil && in.RollBack && p.joined && Unfinished() && ctx.Err() == nil {
 		return outcome, in.rollBack(ctx, p, err, progress)
@@ -190,7 +193,13 @@ func (in Installation) rollBack(ctx context.Context, p plan, cause error, progre
 	for _, f := range finding.All(cause) {
 		failure = failure.With("cause", "%s", strings.Join(strings.Fields(f.Text()), " "))
 	}
+	if skewed := p.checkWayBack(); skewed != nil {
+		skewed.Evidence = failure.Evidence
+		return errors.Join(skewed.With("so", "the node keeps the new binary, on which it is not healthy"), commit())
+	}
 	err := revert()
+	// There may have been none in that place, as when a package has the old one.
+	p.binary = cmp.Or(installedBinary(), p.binary)
 	if err == nil && offline.Stop(ctx, p.config, false) == nil {
 		// It outlives the supervisor, and may hold a port that the old binary needs.
 		err = podnet.RemoveMesh(state.NewPaths(p.config.DataDir))
@@ -232,10 +241,18 @@ func InstalledRole(cfg *config.Config) (roster.Role, bool) {
 // Retire keeps a node that has been wiped from starting again, as a new one, at the next boot.
 func Retire(ctx context.Context) error { return thisManager().disable(ctx) }
 
+// ForgetSettings deletes those that `muster install` was given, for a node that has been wiped.
+func ForgetSettings() error {
+	return cmp.Or(commit(), removeAll(InstallDropIn, joinDropIn))
+}
+
 // Uninstall removes what Install wrote, once the node has been wiped. It returns what is not Muster's to remove.
 func Uninstall(ctx context.Context) (kept []string, err error) {
 	m := thisManager()
 	if err := m.disable(ctx); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(m.dismissGuard(ctx), removeAll(guardBinary())); err != nil {
 		return nil, err
 	}
 	if state.Exists(packagedBinary) {

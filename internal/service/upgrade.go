@@ -1,11 +1,15 @@
 package service
 
 import (
+	"cmp"
 	"context"
 
 	"muster/internal/api"
 	"muster/internal/config"
+	"muster/internal/finding"
 	"muster/internal/offline"
+	"muster/internal/payload"
+	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/version"
 	"muster/internal/wire"
@@ -29,6 +33,15 @@ func backUp(ctx context.Context, cfg *config.Config, progress func(string)) erro
 }
 
 // replacesBuild reports whether installing would put another program in the place of the one that runs.
-func (p plan) replacesBuild(running api.Status) bool {
-	return running.Node.Muster != "" && (running.Node.Muster != version.Muster || state.Exists(p.binary) && Digest(p.binary) != Digest(ownExecutable))
+func replacesBuild(running api.Status) bool {
+	return running.Node.Muster != "" && (running.Node.Muster != version.Muster || running.Build != payload.OwnStamp().Digest)
+}
+
+// checkWayBack refuses the binary from before, once a server's etcd has moved its data on to a format that it cannot read.
+func (p plan) checkWayBack() *finding.Finding {
+	membership, _ := state.NewPaths(p.config.DataDir).LoadMembership()
+	if membership == nil || membership.Self.Role != roster.Server {
+		return nil
+	}
+	return version.EtcdStep("this server", membership.EtcdStorage, cmp.Or(payload.StampOf(p.binary+previousSuffix).Etcd, payload.StampOf(packagedBinary).Etcd))
 }

@@ -46,6 +46,8 @@ type Membership struct {
 	// a later one, before whose first start a backup has been taken.
 	Proven      Build  `json:"proven,omitzero"`
 	BackedUpFor string `json:"backedUpFor,omitempty"`
+	// EtcdStorage is the version of etcd whose format a server's data was last seen to have.
+	EtcdStorage string `json:"etcdStorage,omitempty"`
 	// Removed keeps a removed node out even when no server is there to say so again.
 	Removed *finding.Finding `json:"removed,omitempty"`
 	// FormerClusters lets a node that has rejoined elsewhere ignore an old token in its config file.

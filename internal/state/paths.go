@@ -78,6 +78,9 @@ func (p Paths) RecoveryKeys() string { return p.InData("recovery-keys") }
 // Scratch is for copies of etcd's data, which are too large for the run directory.
 func (p Paths) Scratch() string { return p.InData("etcd.copies") }
 
+// Upgrade holds the files of an upgrade that is under way, and how this node's turn has gone.
+func (p Paths) Upgrade() string { return p.InData("upgrade-files") }
+
 // Logs holds one rotated log for each component.
 func (p Paths) Logs() string { return p.InData("logs") }
 

@@ -31,7 +31,7 @@ func (p Paths) identityFiles() []string {
 func (p Paths) Owned() []string {
 	owned := []string{p.InData(stageWriting), p.InData(stageReady), p.InData(stageMoving), p.InData(stageDropped), p.Scratch(), p.Departed()}
 	owned = append(owned, p.identityFiles()...)
-	return append(owned, p.InData(setAsideDir), p.InData("containerd"), p.InData("policy"), p.InData("helm"), p.Programs(), p.Logs())
+	return append(owned, p.InData(setAsideDir), p.InData("containerd"), p.InData("policy"), p.InData("helm"), p.Upgrade(), p.Programs(), p.Logs())
 }
 
 // Stage prepares an identity, with a founder's keys if there are any, for Adopt.

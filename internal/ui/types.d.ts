@@ -119,7 +119,18 @@ interface VolumeJob extends VolumeRequest {
   notes?: string[];
 }
 
+interface Upgrade {
+  state: "none" | "running" | "paused" | "failed" | "aborted" | "done";
+  muster: string;
+  kubernetes: string;
+  started?: string;
+  by?: string;
+  nodes: { name: string; role: Role; arch: string; muster: string; online: boolean; stage: string }[];
+  findings: Finding[];
+}
+
 interface Reads {
+  "upgrade-status": Upgrade;
   about: { via: string; replacement: string };
   status: Status;
   members: { members: Member[] };

@@ -69,7 +69,7 @@ func Current() Versions {
 	return Versions{Muster, Kubernetes, Etcd, Containerd, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
 }
 
-// IsNewerMinor reports whether one Kubernetes version is of a later minor release than another.
+// IsNewerMinor reports whether one version is of a later minor release than another.
 func IsNewerMinor(this, than string) bool {
 	a, aErr := version.ParseMajorMinor(this)
 	b, bErr := version.ParseMajorMinor(than)
@@ -88,6 +88,29 @@ func Upgrade(name string, isServer bool, has, next string) *finding.Finding {
 		return skewed.WithFix("use a newer Muster: a cluster cannot go back a minor version, but by a backup")
 	case Skew(has, next) != nil, isServer && ServerSkew(has, next) != nil:
 		return skewed.WithFix("upgrade one minor version of Kubernetes at a time")
+	}
+	return nil
+}
+
+// Release is the versions that decide whether one build can take another's place.
+type Release struct {
+	Muster     string `json:"muster"`
+	Kubernetes string `json:"kubernetes"`
+	Etcd       string `json:"etcd"`
+}
+
+// Own is this build's.
+func Own() Release { return Release{Muster, Kubernetes, Etcd} }
+
+// EtcdStep returns a version-skew finding if data that one version of etcd has written is not for the next to open. Going back
+// would take etcd's own steps for a downgrade, on all servers together, which Muster does not take.
+func EtcdStep(name, has, next string) *finding.Finding {
+	skewed := finding.New(finding.VersionSkew, "%s has the data of etcd %s, and this binary has etcd %s", name, has, next)
+	switch {
+	case IsNewerMinor(has, next):
+		return skewed.WithFix("use a newer Muster; or go back by restoring a backup from before the upgrade, with the old binary")
+	case SkipsMinor(has, next):
+		return skewed.WithFix("upgrade one minor version of etcd at a time")
 	}
 	return nil
 }

@@ -45,6 +45,7 @@ var scenarios = []scenario{
 	{"addons", once(addons)}, {"backups", once(backups)}, {"apply", once(apply)}, {"scale", scale},
 	{"mesh-speed", once(meshSpeed)}, {"mesh-paths", once(meshPaths)},
 	{"volumes", once(volumesOf(oneGigabyte, smallFiles))}, {"large-volume", once(volumesOf(tenGigabytes))}, {"lost-node", once(lostNode)},
+	{"migrate", migration}, {"upgrade", once(upgrade)},
 }
 
 func main() {
@@ -73,7 +74,7 @@ func main() {
 		b.agents = []int{*agents}
 	}
 	if b.subjects = []subject{muster{b.binary}}; *peer != "" {
-		b.subjects = append(b.subjects, &kubeadm{programs: *peer})
+		b.subjects = append(b.subjects, newKubeadm(*peer))
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := b.measure(ctx, chosen)

@@ -15,6 +15,7 @@ import (
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
 	"muster/internal/latest"
+	"muster/test/peer"
 	"muster/test/workload/image"
 )
 
@@ -181,7 +182,7 @@ func byHand(ctx context.Context, sites ...site) error {
 	for i, s := range sites {
 		other := sites[1-i]
 		key, keyErr := other.Output(ctx, "sh", "-c", "wg pubkey </var/lib/muster/certs/wireguard.key")
-		address, err := addressOf(other.Host)
+		address, err := peer.AddressOf(other.Host)
 		if err = errors.Join(keyErr, err, s.CopyIn(wireGuardGo, "/root/wireguard-go")); err != nil {
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 	"muster/internal/lab/cluster"
 	"muster/internal/latest"
 	"muster/internal/token"
+	"muster/test/peer"
 	"muster/test/swarm"
 )
 
@@ -69,7 +70,7 @@ func (r *round) newSwarm(ctx context.Context, servers []*lab.Host) (s *swarm.Swa
 	}
 	_, err = s.Host.Output(ctx, "ip", "route", "add", "local", swarm.Sources.String(), "dev", "lo")
 	for _, server := range servers {
-		address, addressErr := addressOf(server)
+		address, addressErr := peer.AddressOf(server)
 		s.Servers = append(s.Servers, netip.AddrPortFrom(address, 6443).String())
 		err = errors.Join(err, addressErr, routeToSwarm(ctx, server, s))
 	}
@@ -82,7 +83,7 @@ func (r *round) newSwarm(ctx context.Context, servers []*lab.Host) (s *swarm.Swa
 }
 
 func routeToSwarm(ctx context.Context, server *lab.Host, s *swarm.Swarm) error {
-	via, err := addressOf(s.Host)
+	via, err := peer.AddressOf(s.Host)
 	if err == nil {
 		_, err = server.Output(ctx, "ip", "route", "add", swarm.Sources.String(), "via", via.String())
 	}

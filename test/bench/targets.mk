@@ -15,6 +15,7 @@ bench: deps ## Measure beside kubeadm on lab hosts; BENCH='-rounds 1 -only speed
 bench-quick: deps ## The same without kubeadm
 	@$(MAKE) --no-print-directory build $(PEER)/wireguard-go
 	@scripts/debian-program.sh sshd openssh-server
+	@scripts/debian-program.sh containerd containerd
 	@scripts/install-deps.sh tests
 	@scripts/install-deps.sh long-tests
 	go run -trimpath -exec '$(AS_ROOT)' ./test/bench -peer '$(BENCH_PEER)' $(BENCH)

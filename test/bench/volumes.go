@@ -14,6 +14,7 @@ import (
 	"muster/internal/addon/volumes"
 	"muster/internal/lab"
 	"muster/internal/latest"
+	"muster/test/peer"
 	"muster/test/workload/image"
 )
 
@@ -59,7 +60,7 @@ func volumesOf(all ...content) story {
 		if err = errors.Join(fromErr, err); err != nil {
 			return err
 		}
-		address, err := addressOf(to.Host)
+		address, err := peer.AddressOf(to.Host)
 		v.from, v.to, v.rsyncd = from.Host, to.Host, "rsync://"+netip.AddrPortFrom(address, 873).String()+"/copied"
 		err = errors.Join(err, to.Service("rsyncd").Start([]string{"sh", "-ec", `mkdir /var/lib/copied
 			printf '[copied]\npath = /var/lib/copied\nread only = no\nuid = 0\ngid = 0\nreverse lookup = no\n' >/root/rsyncd.conf
@@ -167,7 +168,7 @@ func (v volumeRound) measure(ctx context.Context, c content) error {
 func (v volumeRound) startRepository() (url string, stop func() error, _ error) {
 	path, pathErr := os.MkdirTemp(v.lab.InDir(), "restic")
 	folder, folderErr := os.OpenRoot(path)
-	address, addressErr := addressOf(v.server)
+	address, addressErr := peer.AddressOf(v.server)
 	listener, err := v.server.Listen("tcp", netip.AddrPortFrom(address, 0).String())
 	if err = errors.Join(pathErr, folderErr, addressErr, err); err != nil {
 		return "", nil, err

@@ -6,9 +6,6 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"os"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -18,7 +15,6 @@ import (
 	"muster/internal/finding"
 	"muster/internal/lab/cluster"
 	"muster/internal/latest"
-	"muster/internal/payload"
 	"muster/test/harness"
 	"muster/test/workload/image"
 )
@@ -112,26 +108,6 @@ func TestApplyUpgradesFromAnEarlierBuild(t *testing.T) {
 	}
 }
 
-// brokenBuild is this Muster with a node program that does not start.
-func brokenBuild(t *testing.T, c *harness.Cluster) string {
-	dir, built := t.TempDir(), harness.Built(t, "build/"+runtime.GOARCH, "build")
-	program := filepath.Join(dir, payload.Node)
-	c.Must(os.WriteFile(program, []byte("#!/bin/sh\necho this build is broken >&2\nexit 1\n"), 0o755))
-	parts, err := filepath.Glob(filepath.Join(built, "*.zip"))
-	c.Must(err)
-	// All are packed anew, as some are stored as differences from the sound program.
-	for i, part := range parts {
-		source := strings.TrimSuffix(part, ".zip")
-		if filepath.Base(source) == payload.Node {
-			source = program
-		}
-		parts[i] = filepath.Join(dir, filepath.Base(part))
-		c.Must(payload.Compress(source, parts[i], payload.Packing{Level: 1}))
-	}
-	c.Must(payload.Append(filepath.Join(dir, "muster"), filepath.Join(built, "muster"), parts))
-	return filepath.Join(dir, "muster")
-}
-
 func TestApplyRollsAFailedUpgradeBack(t *testing.T) {
 	s := newSite(t)
 	c := s.c
@@ -141,7 +117,7 @@ func TestApplyRollsAFailedUpgradeBack(t *testing.T) {
 	a1.Installed(cluster.Agent)
 	stop, untouched := keepAsking(c, s.laptop, s1, a1), a1.Status().Components[0]
 
-	c.Must(s.laptop.Lab.CopyIn(brokenBuild(t, c), "/root/site/broken"))
+	c.Must(s.laptop.Lab.CopyIn(brokenBuild(t), "/root/site/broken"))
 	s.head = "binaries: broken\nupgrade: {timeout: 30s}\n"
 	_ = s.wantRefusal(finding.UpgradeFailed, "old binary", "this build is broken", "s1")
 	s1.WantWell()

@@ -4,9 +4,6 @@ package e2e
 
 import (
 	"net"
-	"os/exec"
-	"path/filepath"
-	"runtime"
 	"sync/atomic"
 	"testing"
 
@@ -15,30 +12,16 @@ import (
 	"muster/internal/finding"
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
-	"muster/internal/payload"
+	own "muster/internal/version"
 	"muster/test/harness"
 	"muster/test/mock"
 )
 
-// buildClaiming returns a Muster with the usual programs inside, which says that its Kubernetes has another version.
-func buildClaiming(c *harness.Cluster, dir, kubernetes string) string {
-	bare, packed := filepath.Join(dir, "bare"), filepath.Join(dir, "muster")
-	output, err := exec.Command("go", "build", "-trimpath", "-ldflags", "-s -w -X muster/internal/version.Kubernetes="+kubernetes, "-o", bare, "muster/cmd/muster").CombinedOutput()
-	if err != nil {
-		c.Must(finding.From(err).With("output", "%s", output))
-	}
-	parts, err := filepath.Glob(filepath.Join("..", "..", "build", runtime.GOARCH, "*.zip"))
-	c.Must(err)
-	c.Must(payload.Append(packed, bare, parts))
-	return packed
-}
-
 func TestNodesPreferAServerWhoseVersionFits(t *testing.T) {
-	dir := t.TempDir()
 	c := harness.Start(t, lab.IPv4)
 	s1 := c.Server("s1", harness.NoPods)
 	previous := "v" + version.MustParseGeneric(s1.Report("version").Kubernetes).SubtractMinor(1).String()
-	older := c.Host("older", lab.WithBinary(buildClaiming(c, dir, previous)))
+	older := c.Host("older", lab.WithBinary(buildClaiming(t, func(r *own.Release) { r.Kubernetes = previous })))
 	older.Join(cluster.Server, s1.Token(cluster.Server), harness.NoPods)
 	c.WantVoters(s1, older)
 

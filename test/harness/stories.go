@@ -51,6 +51,11 @@ var fixStories = map[string][]string{
 	"TestThreeServersAreReplaced": {"has founded a cluster of its own", "start it, or open the path to it; if", "to have it back as a server"},
 	"TestTwoClusters":             {"if that cluster replaces the old one", "to drop that data", "to stay in the cluster on disk"},
 	"TestVolumesAndMetrics":       {"copy it back under the name"},
+
+	"TestKubeadmIsTakenOverInPlaceAndGivenBack": {"to see how its applications would move"},
+	"TestKubeadmMovesToNewMachinesAndBack":      {"finish that with"},
+	"TestUpgradeGoesBackAndSurvivesKills":       {"to leave it at that"},
+	"TestUpgradeReachesEveryNodeOverItsSession": {"replace the binary there in your own way"},
 }
 
 // wantStoriesTold fails a scenario that has run whole, and has not typed the fixes that are listed for it.

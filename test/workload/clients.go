@@ -24,21 +24,27 @@ func fetch(url string) error {
 }
 
 func callAPI(path string) error {
+	request, security, err := apiRequest(http.MethodGet, path, nil)
+	if err != nil {
+		return err
+	}
+	return show(request, security)
+}
+
+// apiRequest is one of the pod's service account.
+func apiRequest(method, path string, body io.Reader) (*http.Request, *tls.Config, error) {
 	const account = "/var/run/secrets/kubernetes.io/serviceaccount/"
 	token, tokenErr := os.ReadFile(account + "token")
 	authority, authorityErr := os.ReadFile(account + "ca.crt")
-	if err := errors.Join(tokenErr, authorityErr); err != nil {
-		return err
-	}
 	server := net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))
-	request, err := http.NewRequest(http.MethodGet, "https://"+server+path, nil)
-	if err != nil {
-		return err
+	request, err := http.NewRequest(method, "https://"+server+path, body)
+	if err := errors.Join(tokenErr, authorityErr, err); err != nil {
+		return nil, nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+string(token))
 	security := &tls.Config{RootCAs: x509.NewCertPool()}
 	security.RootCAs.AppendCertsFromPEM(authority)
-	return show(request, security)
+	return request, security, nil
 }
 
 func show(request *http.Request, security *tls.Config) error {

@@ -16,6 +16,7 @@ const usage = `usage: workload COMMAND
                     ask for the name fifty times a second, and write how that goes to the file
   api PATH          print the Kubernetes API's answer, asking as the pod's service account
   webhook CERT KEY  refuse every admission review, over TLS on port 8443
+  operator CERT KEY keep a Secret for each Widget, and serve their webhooks on port 8443
   write FILE TEXT   make the file hold the text
   ledger FILE       for each HTTP request on port 8080, add a numbered line to the file, and answer with the number
   read FILE         print the file
@@ -45,6 +46,8 @@ func run(args []string) error {
 		return callAPI(args[1])
 	case is("webhook", 2):
 		return serveWebhook(args[1], args[2])
+	case is("operator", 2):
+		return operate(args[1], args[2])
 	case is("write", 2):
 		return os.WriteFile(args[1], []byte(args[2]), 0o600)
 	case is("ledger", 1):

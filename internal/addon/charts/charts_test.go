@@ -18,6 +18,16 @@ func chartWith(spec string) *helmChart {
 	return &h
 }
 
+func TestReleaseThatHasMovedInCountsAsInstalledUntilItsChartChanges(t *testing.T) {
+	h := chartWith("")
+	h.Metadata.Generation = 1
+	testkit.Equal(t, h.installedDigest("wanted"), "")
+	h.Metadata.Annotations = map[string]string{InstalledAnnotation: "true"}
+	testkit.Equal(t, h.installedDigest("wanted"), "wanted")
+	h.Metadata.Generation++
+	testkit.Equal(t, h.installedDigest("wanted"), "")
+}
+
 func TestSources(t *testing.T) {
 	for spec, want := range map[string]contract.ChartSource{
 		`"chart": "app", "repo": " https://a.test/charts ", "version": "1"`: {Chart: "app", Repo: "https://a.test/charts", Version: "1"},

@@ -208,10 +208,12 @@ func (c *Controller) step(ctx context.Context, h *helmChart, override values, w 
 	if _, ok := errors.AsType[unanswered](err); ok {
 		return err
 	}
-	if err == nil && !leaving && r.Digest == h.Status.Digest {
+	if err == nil && !leaving && r.Digest == h.installedDigest(r.Digest) {
 		*w = work{}
 		c.Board.Set(slot(h.Metadata.UID), nil)
-		return c.show(ctx, h, h.Status, deployed, "")
+		now := h.Status
+		now.Digest = r.Digest
+		return c.show(ctx, h, now, deployed, "")
 	}
 	if tried := hash(r, h.Spec.BackOffLimit, fmt.Sprint(err)); tried != w.tried {
 		*w = work{tried: tried}
@@ -251,7 +253,7 @@ func (c *Controller) prepare(ctx context.Context, h *helmChart, override values)
 	for _, file := range slices.Concat(own, overriding) {
 		r.Values, r.stamps = append(r.Values, file.ValuesFile), append(r.stamps, file.stamp)
 	}
-	if r.Digest = r.digest(); r.Digest != h.Status.Digest {
+	if r.Digest = r.digest(); r.Digest != h.installedDigest(r.Digest) {
 		err = named.addAccess(ctx, &r, h.Spec, c.Registries)
 	}
 	return r, err

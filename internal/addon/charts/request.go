@@ -32,6 +32,18 @@ type helmChart struct {
 
 func (h *helmChart) String() string { return h.Metadata.Namespace + "/" + h.Metadata.Name }
 
+// InstalledAnnotation is on a HelmChart that has come from another cluster together with its release. Helm is first run
+// when it changes: a chart with no version would otherwise be upgraded, and its hooks run, in the middle of the move.
+const InstalledAnnotation = "muster/release-installed"
+
+// installedDigest is that of the request which the release is known to match.
+func (h *helmChart) installedDigest(wanted string) string {
+	if h.Metadata.Annotations[InstalledAnnotation] == "true" && h.Metadata.Generation == 1 && len(h.Status.Conditions) == 0 {
+		return wanted
+	}
+	return h.Status.Digest
+}
+
 // helmChartConfig overrides the values of the HelmChart that has its name.
 type helmChartConfig struct {
 	Metadata metav1.ObjectMeta

@@ -57,7 +57,7 @@ func (p *Provisioner) SyncClaims(ctx context.Context) error {
 // servingClass returns the class of a claim that waits for this provisioner.
 func servingClass(c claim, classes []class) (class, bool) {
 	name := cmp.Or(c.Annotations[oldClassAnnotation], c.Spec.Class)
-	i := slices.IndexFunc(classes, func(from class) bool { return from.Name == name && from.Provisioner == provisionerName })
+	i := slices.IndexFunc(classes, func(from class) bool { return from.Name == name && from.Provisioner == ProvisionerName })
 	if i < 0 || c.Spec.VolumeName != "" || c.DeletionTimestamp != nil {
 		return class{}, false
 	}
@@ -123,7 +123,7 @@ func (p *Provisioner) provision(ctx context.Context, c claim, from class) error 
 		return errors.Join(fmt.Errorf("the chosen node %.253q is not a member of the cluster", node),
 			patchMetadata(ctx, p.Client, claimsResource, c.ObjectMeta, "annotations", object{selectedNodeAnnotation: nil}))
 	}
-	request := makeRequest{nameFor(name, c.Namespace, c.Name)}
+	request := makeRequest{NameFor(name, c.Namespace, c.Name)}
 	var dir Directory
 	if err := p.Ask(ctx, member.ID, typeMake, request, &dir); err != nil {
 		return fmt.Errorf("cannot make the directory on %s: %w", node, err)
@@ -142,7 +142,7 @@ func (p *Provisioner) provision(ctx context.Context, c claim, from class) error 
 func volumeFor(name string, c claim, from class, node string, dir Directory) object {
 	return object{
 		"apiVersion": "v1", "kind": "PersistentVolume",
-		"metadata": object{"name": name, "annotations": object{provisionedByAnnotation: provisionerName}, "finalizers": []string{finalizer}},
+		"metadata": object{"name": name, "annotations": object{provisionedByAnnotation: ProvisionerName}, "finalizers": []string{Finalizer}},
 		"spec": object{
 			"storageClassName": from.Name, "persistentVolumeReclaimPolicy": from.ReclaimPolicy, "mountOptions": from.MountOptions,
 			"accessModes": c.Spec.AccessModes, "capacity": object{"storage": c.Spec.Resources.Requests["storage"]},

@@ -71,7 +71,7 @@ func (p *Provisioner) createClass(ctx context.Context, annotations object) error
 	_, err := p.Client.Objects().Resource(classesResource).Create(ctx, &unstructured.Unstructured{Object: object{
 		"apiVersion": classesResource.GroupVersion().String(), "kind": "StorageClass",
 		"metadata":    object{"name": className, "labels": object{managedByLabel: fieldManager}, "annotations": annotations},
-		"provisioner": provisionerName, "reclaimPolicy": "Delete", "volumeBindingMode": "WaitForFirstConsumer",
+		"provisioner": ProvisionerName, "reclaimPolicy": "Delete", "volumeBindingMode": "WaitForFirstConsumer",
 	}}, metav1.CreateOptions{FieldManager: fieldManager})
 	return err
 }

@@ -97,7 +97,9 @@ func Stranded(node string, claims []string) string {
 
 // stranded is a warning about the claims whose nodes have gone.
 func (s surveyed) stranded(members *roster.State) error {
-	lost := slices.DeleteFunc(s.allBound(), func(b bound) bool { return members.Named(b.node, roster.Active) != nil })
+	lost := slices.DeleteFunc(s.allBound(), func(b bound) bool {
+		return members.Named(b.node, roster.Active) != nil || b.volume.Annotations[AwaitedAnnotation] != ""
+	})
 	if len(lost) == 0 {
 		return nil
 	}

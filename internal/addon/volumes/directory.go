@@ -36,7 +36,8 @@ type Directory struct {
 // Path is the directory's place on its node.
 func (d Directory) Path() string { return filepath.Join(d.Root, d.Name) }
 
-func nameFor(volume, namespace, claim string) string {
+// NameFor returns the name of a volume's directory.
+func NameFor(volume, namespace, claim string) string {
 	return fmt.Sprintf("%.*s", longestName, volume+"_"+namespace+"_"+claim)
 }
 

@@ -159,7 +159,7 @@ func TestANodeLearnsItsVolumesInPages(t *testing.T) {
 	for _, count := range []int{3*pageSize + 1, pageSize, 1, 0} {
 		var dirs []Directory
 		for i := range count {
-			dirs = append(dirs, Directory{strings.Repeat("/r", longestRoot/2), nameFor(someVolume, fmt.Sprint(i), strings.Repeat("c", 253))})
+			dirs = append(dirs, Directory{strings.Repeat("/r", longestRoot/2), NameFor(someVolume, fmt.Sprint(i), strings.Repeat("c", 253))})
 		}
 		must(t, p.tell(t.Context(), "id", dirs))
 		if got := disk.Expected.Get(); !slices.Equal(got, dirs) {

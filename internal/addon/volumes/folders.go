@@ -164,6 +164,14 @@ func (d *Disk) placeFor(name string) (Directory, error) {
 	return dir, d.recordRoot(dir.Root)
 }
 
+// Folder readies the one for new volumes, and returns it.
+func (d *Disk) Folder() (string, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	dir, err := d.placeFor(newVolumeName())
+	return dir.Root, err
+}
+
 // closeToOthers reports whether the folder keeps the machine's users out. It makes it so, unless that would lock them out of their own files.
 func closeToOthers(root string) bool {
 	info, err := os.Stat(root)

@@ -72,7 +72,7 @@ func placedAt(whole object, v volume, node string, dir Directory, stale staleCop
 	spec := runtime.DeepCopyJSON(whole["spec"].(object))
 	spec["local"], spec["nodeAffinity"] = object{"path": dir.Path()}, affinityFor(node)
 	return object{"apiVersion": "v1", "kind": "PersistentVolume", "spec": spec, "metadata": object{
-		"name": v.Name, "labels": v.Labels, "annotations": annotations, "finalizers": []string{finalizer},
+		"name": v.Name, "labels": v.Labels, "annotations": annotations, "finalizers": []string{Finalizer},
 	}}
 }
 

@@ -22,16 +22,18 @@ var (
 )
 
 const (
-	// provisionerName is k3s's, so that classes written for it work.
-	provisionerName = "rancher.io/local-path"
+	// ProvisionerName is k3s's, so that classes written for it work.
+	ProvisionerName = "rancher.io/local-path"
 	fieldManager    = "muster"
 	hostnameLabel   = "kubernetes.io/hostname"
 
 	selectedNodeAnnotation  = "volume.kubernetes.io/selected-node"
 	oldClassAnnotation      = "volume.beta.kubernetes.io/storage-class"
 	provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
-	// finalizer holds a volume that is deleted before its claim, until its directory has been seen to.
-	finalizer = "muster/local-path"
+	// Finalizer holds a volume that is deleted before its claim, until its directory has been seen to.
+	Finalizer = "muster/local-path"
+	// AwaitedAnnotation is on a volume whose node has yet to join, as during a migration. Such a volume is not lost.
+	AwaitedAnnotation = "muster/node-awaited"
 
 	listPage = 500
 )

@@ -114,7 +114,7 @@ func (p *Provisioner) warn(ctx context.Context, about kube.Reference, reason str
 	if p.hasWarned(said) {
 		return nil
 	}
-	err := p.Client.Record(ctx, kube.Event{About: about, Type: kube.Warning, Reason: reason, Message: said.message, Component: provisionerName})
+	err := p.Client.Record(ctx, kube.Event{About: about, Type: kube.Warning, Reason: reason, Message: said.message, Component: ProvisionerName})
 	if err == nil {
 		p.noteWarning(said)
 	}

@@ -38,7 +38,7 @@ func (v volume) place() (node string, dir Directory, err error) {
 	return "", dir, errors.New("its node affinity is not one that Muster wrote")
 }
 
-func (v volume) ours() bool { return v.Annotations[provisionedByAnnotation] == provisionerName }
+func (v volume) ours() bool { return v.Annotations[provisionedByAnnotation] == ProvisionerName }
 
 // inUse reports whether a claim has the volume, or may get it.
 func (v volume) inUse() bool {
@@ -53,7 +53,7 @@ func fateOf(v volume, on bool, isMember func(node string) bool) fate {
 	switch {
 	case v.DeletionTimestamp == nil && deletable && v.Status.Phase == "Released":
 		return retire
-	case v.DeletionTimestamp == nil || !slices.Contains(v.Finalizers, finalizer) || v.Status.Phase == "Bound":
+	case v.DeletionTimestamp == nil || !slices.Contains(v.Finalizers, Finalizer) || v.Status.Phase == "Bound":
 		return keep
 	case deletable && v.Status.Phase == "Released" && err == nil && isMember(node):
 		return retire
@@ -110,7 +110,7 @@ func (p *Provisioner) reclaim(ctx context.Context, name string) error {
 	if v.DeletionTimestamp == nil {
 		return unlessOvertaken(remove(ctx, p.Client, volumesResource, v.ObjectMeta))
 	}
-	others := slices.DeleteFunc(v.Finalizers, func(name string) bool { return name == finalizer })
+	others := slices.DeleteFunc(v.Finalizers, func(name string) bool { return name == Finalizer })
 	return unlessOvertaken(patchMetadata(ctx, p.Client, volumesResource, v.ObjectMeta, "finalizers", others))
 }
 

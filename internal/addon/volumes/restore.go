@@ -167,7 +167,7 @@ func (s *Steward) restore(ctx context.Context, j *job, r restoration) (err error
 	place := r.dir
 	if r.node == "" {
 		// A claim that has lost its volume can be bound again only to one of that name.
-		place.Name = nameFor(cmp.Or(r.claim.Spec.VolumeName, newVolumeName()), r.claim.Namespace, r.claim.Name)
+		place.Name = NameFor(cmp.Or(r.claim.Spec.VolumeName, newVolumeName()), r.claim.Namespace, r.claim.Name)
 	} else if r.to != r.node {
 		place.Root = ""
 	}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"muster/internal/payload"
+	"muster/internal/version"
 )
 
 func main() {
@@ -25,8 +26,8 @@ func run(args []string) error {
 			return err
 		}
 		return payload.Compress(args[1], args[2], payload.Packing{Level: level, Base: args[4]})
-	case len(args) > 3 && args[0] == "append":
-		return payload.Append(args[1], args[2], args[3:])
+	case len(args) > 6 && args[0] == "append":
+		return payload.Append(args[1], args[2], args[6:], version.Release{Muster: args[3], Kubernetes: args[4], Etcd: args[5]})
 	}
-	return errors.New("usage: pack compress PROGRAM PART LEVEL BASE | pack append OUTPUT EXECUTABLE PART [PART]")
+	return errors.New("usage: pack compress PROGRAM PART LEVEL BASE | pack append OUTPUT EXECUTABLE MUSTER KUBERNETES ETCD PART [PART]")
 }

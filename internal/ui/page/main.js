@@ -10,6 +10,7 @@ import { history } from "./views/history.js";
 import { members } from "./views/members.js";
 import { overview } from "./views/overview.js";
 import { tokens } from "./views/tokens.js";
+import { upgrade } from "./views/upgrade.js";
 import { volumes } from "./views/volumes.js";
 
 /** @type {{path: string, title: string, draw: () => Child}[]} */
@@ -21,6 +22,7 @@ const views = [
   { path: "tokens", title: "Tokens", draw: tokens },
   { path: "volumes", title: "Volumes", draw: volumes },
   { path: "backups", title: "Backups", draw: backups },
+  { path: "upgrade", title: "Upgrade", draw: upgrade },
 ];
 
 /** An answer that takes longer than this, in milliseconds, is as good as none. */

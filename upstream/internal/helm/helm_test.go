@@ -61,7 +61,7 @@ func TestOnlyTheNewestRecordSaysWhoseAReleaseIs(t *testing.T) {
 		var namesakes []*release.Release
 		for record := range strings.FieldsSeq(records) {
 			namespace, owner, _ := strings.Cut(record, ":")
-			namesakes = append(namesakes, &release.Release{Namespace: namespace, Labels: map[string]string{ownerLabel: owner}})
+			namesakes = append(namesakes, &release.Release{Namespace: namespace, Labels: map[string]string{contract.HelmOwnerLabel: owner}})
 		}
 		if got := ownedIn(namesakes, "ours"); got != want {
 			t.Errorf("%q: got %q", records, got)

@@ -23,11 +23,8 @@ import (
 	"muster/contract"
 )
 
-// The labels on a release's records.
-const (
-	ownerLabel  = "muster-helmchart-namespace"
-	digestLabel = "muster-helmchart-digest"
-)
+// digestLabel is on a release's records, beside the owner's.
+const digestLabel = "muster-helmchart-digest"
 
 const mostRevisions = 10
 
@@ -117,7 +114,7 @@ func revisions(cluster *action.Configuration, name string) (history []*release.R
 func ownedIn(namesakes []*release.Release, owner string) string {
 	seen := map[string]bool{}
 	for _, r := range namesakes {
-		if !seen[r.Namespace] && r.Labels[ownerLabel] == owner {
+		if !seen[r.Namespace] && r.Labels[contract.HelmOwnerLabel] == owner {
 			return r.Namespace
 		}
 		seen[r.Namespace] = true
@@ -147,7 +144,7 @@ func nextStep(history []*release.Release, r contract.HelmRequest) step {
 		return r.Info.Status == common.StatusDeployed || r.Info.Status == common.StatusSuperseded
 	}
 	last := history[0]
-	owner, status, tried := last.Labels[ownerLabel], last.Info.Status, last.Labels[digestLabel] == r.Digest
+	owner, status, tried := last.Labels[contract.HelmOwnerLabel], last.Info.Status, last.Labels[digestLabel] == r.Digest
 	switch {
 	case owner == "" && !r.TakeOwnership:
 		return unowned
@@ -174,7 +171,7 @@ func nextStep(history []*release.Release, r contract.HelmRequest) step {
 func (j *job) refusal(next step, history []*release.Release) error {
 	switch next {
 	case anothers:
-		return fmt.Errorf("the release %s in %s belongs to the HelmChart of that name in %s", j.Release, j.Namespace, history[0].Labels[ownerLabel])
+		return fmt.Errorf("the release %s in %s belongs to the HelmChart of that name in %s", j.Release, j.Namespace, history[0].Labels[contract.HelmOwnerLabel])
 	case unowned:
 		return fmt.Errorf("the release %s in %s was not installed by a HelmChart of Muster's, and is left as it is: rename the HelmChart; or copy the release's values into it, "+
 			"since it replaces them, and set takeOwnership: true", j.Release, j.Namespace)
@@ -263,7 +260,7 @@ func serverSide(asked string, history []*release.Release) bool {
 
 // apply waits for the chart's hooks, but not for its workloads to be ready.
 func (j *job) apply(ctx context.Context, cluster *action.Configuration, next step, serverSide bool, loaded *chart.Chart, values map[string]any) (any, error) {
-	labels := map[string]string{ownerLabel: j.Owner, digestLabel: j.Digest}
+	labels := map[string]string{contract.HelmOwnerLabel: j.Owner, digestLabel: j.Digest}
 	// Helm refuses to force what it merges itself.
 	force := j.ForceConflicts && serverSide
 	if next == upgrade {

@@ -2,6 +2,7 @@ import { live } from "../api.js";
 import { h } from "../dom.js";
 import { count, relative } from "../format.js";
 import { answer, findingCard, paged } from "../parts.js";
+import { progress } from "./upgrade.js";
 
 /**
  * @param {string} figure
@@ -23,6 +24,7 @@ function verdict(status) {
 export function overview() {
   const list = live("members", { every: 4000 });
   const backups = live("backup-list", { every: 30000 }).value?.backups;
+  const upgrading = live("upgrade-status", { every: 10000 }).value;
   const read = live("status");
   return answer(read, (status) => {
     const { id, members, servers, serversInReach, failuresTolerated = 0 } = status.cluster;
@@ -34,6 +36,7 @@ export function overview() {
         tile(`${serversInReach} of ${servers}`, "servers in reach"),
         tile(String(failuresTolerated), `more ${failuresTolerated === 1 ? "server" : "servers"} may fail`),
         tile(backups ? (backups[0] ? relative(backups[0].created) : "None") : "?", "newest backup")),
+      upgrading && ["running", "paused"].includes(upgrading.state) && h("p", {}, h("a", { href: "#upgrade" }, progress(upgrading))),
       h("h2", {}, "Findings"),
       h("div", {}, status.findings?.length ? paged("findings", status.findings, findingCard) : h("p.quiet", {}, "No node reports anything wrong.")),
       h("p.quiet", {}, `Cluster ${id}, Kubernetes ${status.node.kubernetes}, Muster ${status.node.muster}`),

@@ -1,4 +1,4 @@
-package main
+package peer
 
 import (
 	"context"
@@ -28,11 +28,11 @@ func controlPlaneOnly(program string) bool {
 }
 
 // makeImages assembles each image that kubeadm asks for, and flannel's, unless that has been done.
-func (k *kubeadm) makeImages(ctx context.Context, host *lab.Host) error {
+func (k *Kubeadm) makeImages(ctx context.Context, host *lab.Host) error {
 	if k.images != nil {
 		return nil
 	}
-	if err := host.CopyIn(filepath.Join(k.programs, "kubeadm"), "/usr/local/bin/kubeadm"); err != nil {
+	if err := host.CopyIn(filepath.Join(k.Programs, "kubeadm"), "/usr/local/bin/kubeadm"); err != nil {
 		return err
 	}
 	version, err := host.Output(ctx, "kubeadm", "version", "--output", "short")
@@ -50,7 +50,7 @@ func (k *kubeadm) makeImages(ctx context.Context, host *lab.Host) error {
 			return err
 		}
 		program := path.Base(tag.RepositoryStr())
-		k.images[program] = filepath.Join(k.programs, program+".tar")
+		k.images[program] = filepath.Join(k.Scratch, program+".tar")
 		if err := k.makeImage(ctx, tag, program); err != nil {
 			return err
 		}
@@ -59,10 +59,10 @@ func (k *kubeadm) makeImages(ctx context.Context, host *lab.Host) error {
 }
 
 // makeImage writes an image that holds the program alone. kube-proxy's also has nft, which it runs.
-func (k *kubeadm) makeImage(ctx context.Context, tag name.Tag, program string) error {
-	source := filepath.Join(k.programs, program)
+func (k *Kubeadm) makeImage(ctx context.Context, tag name.Tag, program string) error {
+	source := filepath.Join(k.Programs, program)
 	if program == "pause" {
-		source = packed(program)
+		source = k.packedFile(program)
 	}
 	args := []string{"--create", "--dereference", "--owner=0", "--group=0", "--transform", "s,^" + program + "$,usr/local/bin/&,", "--directory", filepath.Dir(source), program}
 	if program == "kube-proxy" {
