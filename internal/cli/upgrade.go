@@ -53,6 +53,9 @@ func upgradeCommand() *cobra.Command {
 		case *dryRun, planned && (len(finding.Errors(up.Findings)) > 0 || !anyNode(up, isDue)):
 			return reportUpgrade(cmd, up)
 		}
+		if up.State == roster.UpgradePaused {
+			fmt.Fprintln(cmd.ErrOrStderr(), "The upgrade with these files was paused, and now goes on.")
+		}
 		away := slices.DeleteFunc(slices.Clone(up.Nodes), func(node api.UpgradeNode) bool { return node.Online })
 		if up, err = ask(cmd, api.StartUpgrade, request); err != nil {
 			return err

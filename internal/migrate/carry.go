@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/moby/sys/mountinfo"
 
 	"muster/internal/finding"
 	"muster/internal/host"
@@ -28,6 +29,8 @@ func (v *Volume) arriving() string {
 const (
 	// measureScript prints the KiB that a folder or file takes, and nothing if it is neither.
 	measureScript = `[ -d "$1" ] || [ -f "$1" ] || exit 0; du -skx "$(readlink -f "$1")" | awk '{print $1}'`
+	// mountsScript prints the folder's real path, and then the machine's mounts.
+	mountsScript = `readlink -f "$1" || echo "$1"; cat /proc/1/mountinfo`
 	// tallyScript prints how many files there are, and how many bytes they hold.
 	tallyScript = `find "$(readlink -f "$1")" -xdev -type f -exec stat -c %s {} + | awk '{n++; bytes += $1} END {printf "%.0f %.0f\n", n, bytes}'`
 	// placeScript prints whether something is in the way, the free KiB, and the mount.
@@ -76,6 +79,11 @@ func (c *carrier) measure(ctx context.Context, within func(node string) bool) er
 			if err != nil {
 				return err
 			}
+			mounts, err := sh.output(ctx, mountsScript, v.Path)
+			if err != nil {
+				return err
+			}
+			p.block(checkMounts(v, mounts))
 			kibibytes, _ := strconv.ParseInt(size, 10, 64)
 			if v.Bytes, v.Measured, v.Copied = kibibytes<<10, true, size != ""; size == "" && v.Claim != "" {
 				p.warn(fmt.Sprintf("the folder of the volume %s is not on %s, so its pods will not start", v.Claim, v.Node), "put "+v.Path+" back first, or delete the claim")
@@ -83,6 +91,19 @@ func (c *carrier) measure(ctx context.Context, within func(node string) bool) er
 		}
 		if v.Copied {
 			p.Bytes += v.Bytes
+		}
+	}
+	return nil
+}
+
+// checkMounts reads mountsScript's output. A copy keeps to one file system, and would leave out what another holds.
+func checkMounts(v *Volume, printed string) *finding.Finding {
+	folder, table, _ := strings.Cut(printed, "\n")
+	mounts, _ := mountinfo.GetMountsFromReader(strings.NewReader(table), nil)
+	for _, mount := range mounts {
+		if strings.HasPrefix(mount.Mountpoint, folder+"/") {
+			return finding.New(finding.MigrationBlocked, "%s on %s is a mount inside the volume %s, and would not be copied with it", mount.Mountpoint, v.Node, v.title()).
+				WithFix("unmount it, and put its files in its place; or copy the volume yourself, and add %s", skipping(v.Path))
 		}
 	}
 	return nil
@@ -139,7 +160,7 @@ func (c *carrier) checkPlaces(ctx context.Context, on ground, within func(node s
 
 func inTheWay(v *Volume) *finding.Finding {
 	return finding.New(finding.MigrationBlocked, "%s has something at %s already", v.To, v.Destination).
-		WithFix("move that away; or, if it is the same data, as on a shared mount, add --skip %s", v.Path)
+		WithFix("move that away; or, if it is the same data, as on a shared mount, add %s", skipping(v.Path))
 }
 
 func (c *carrier) isLocal(v *Volume) bool {

@@ -98,6 +98,8 @@ func (o object) release() (namespace, name string) {
 type judge struct {
 	*index
 	skip []string
+	// oldRunsOn is set for a move to new machines.
+	oldRunsOn bool
 	// keepsTraefik is set if k3s's moves as an ordinary release, since Muster's would not do the same.
 	keepsTraefik bool
 	// packagesTraefik is set if k3s has installed one.
@@ -248,5 +250,5 @@ func (j *judge) isRemade(o object) bool {
 // isApplication reports whether a pod is one that must never run in both clusters.
 func (j *judge) isApplication(pod object) bool {
 	f := j.fateOf(pod)
-	return !pod.isFinished() && f != own && !f.isReplaced()
+	return !pod.isFinished() && f != own && !f.isReplaced() && (!j.oldRunsOn || !slices.Contains(j.skip, "namespace/"+pod.GetNamespace()))
 }

@@ -37,7 +37,7 @@ func (p *Plan) checkFit(theirs *index, settings roster.Settings) {
 	}
 	if len(twice) > 0 {
 		p.block(finding.New(finding.MigrationBlocked, "both clusters have %s", some(twice)).
-			WithFix("delete each in the new cluster; or keep the new cluster's, by --skip %s and so on", twice[0]))
+			WithFix("delete each in the new cluster; or keep the new cluster's, by %s and so on", skipping(twice[0])))
 	}
 	if domain := last(p.settings["cluster-domain"], "cluster.local"); domain != settings.ClusterDomain {
 		p.warn("Services' names end in "+domain+" in the old cluster, and in "+settings.ClusterDomain+" in the new", "change the applications' settings, or create the new cluster with the settings of this plan")

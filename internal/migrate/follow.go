@@ -84,7 +84,7 @@ func (m *migration) printCommand(ctx context.Context, node object, first bool) e
 // follow takes over a machine that the first has invited.
 func (m *migration) follow(ctx context.Context) (Comparison, error) {
 	outcome := Comparison{Kinds: []Compared{}, Volumes: []Compared{}, Workloads: []Compared{}, Findings: []*finding.Finding{}}
-	outcome.Next = []string{m.Node + " has followed. The applications start once all nodes have, while `muster migrate run` waits on the first server."}
+	outcome.Next = []string{m.Node + " has followed. It has its pods by the time that `muster migrate run` ends on the first server."}
 	if !m.before(done) {
 		return outcome, nil
 	}

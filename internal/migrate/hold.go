@@ -93,7 +93,7 @@ func (c *cluster) stopPods(ctx context.Context, names []string, patience time.Du
 	})
 	if err == nil && len(left) > 0 {
 		return finding.New(finding.MigrationBlocked, "%s of %s have not stopped within %v", some(left), c.title, patience).
-			WithFix("see why with kubectl describe, or raise --timeout, and run the command again")
+			WithFix("see why with kubectl describe: bring their node back if it is down, or raise --timeout; and run the command again")
 	}
 	return err
 }

@@ -52,6 +52,12 @@ func TestSavedClusterOpensWholeAndOnlyWithItsKey(t *testing.T) {
 }
 
 func TestOptionsOfARerun(t *testing.T) {
+	early := &journal{Step: begun, Options: Options{From: "/old", Nodes: map[string]string{"one": "n1", "two": "n1"}, Skip: []string{"b"}, NewServiceAddresses: true}}
+	testkit.OK(t, early.takeOptions(Options{Nodes: map[string]string{"two": "n2"}, Skip: []string{"a"}}))
+	testkit.Equal(t, early.Options, Options{From: "/old", Nodes: map[string]string{"one": "n1", "two": "n2"}, Skip: []string{"a", "b"}, NewServiceAddresses: true})
+	testkit.OK(t, early.takeOptions(Options{From: "/other"}))
+	testkit.Equal(t, early.Options, Options{From: "/other"})
+
 	j := &journal{Step: stopped, Options: Options{From: "/old", Nodes: map[string]string{"one": "n1"}, Skip: []string{"b"}}}
 	testkit.Code(t, j.takeOptions(Options{From: "/other"}), finding.ConfigInvalid)
 	testkit.Code(t, j.takeOptions(Options{Nodes: map[string]string{"one": "n2"}}), finding.ConfigInvalid)

@@ -162,7 +162,7 @@ func refusal(a arrival, status apierrors.APIStatus) *finding.Finding {
 		reason = fmt.Sprintf("%s: %s", details.Causes[0].Field, details.Causes[0].Type)
 	}
 	return finding.New(finding.MigrationBlocked, "the new cluster refuses %s", a.was.id()).With("reason", "%.400s", reason).
-		WithFix("run the command again with --skip %s, and make the object by hand afterwards; or undo the migration", a.was.id())
+		WithFix("run the command again with %s, and make the object by hand afterwards; or undo the migration", skipping(a.was.id()))
 }
 
 // merge gives an object that the new cluster has too what people have added to the old one.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"k8s.io/apimachinery/pkg/types"
 
 	"muster/internal/config"
@@ -92,6 +93,7 @@ func makePlan(id string, s *snapshot, on ground, options Options) *Plan {
 		id: id, options: options, old: s.index(), byFate: map[fate][]object{}, byVolume: map[string]*Volume{}, pinned: map[types.UID]string{},
 	}
 	p.judge = newJudge(p.old, options.Skip)
+	p.judge.oldRunsOn = !p.InPlace
 	for _, o := range p.old.all {
 		f := p.judge.fateOf(o)
 		if p.byFate[f] = append(p.byFate[f], o); f.isReplaced() && !o.is("Pod", "ReplicaSet", "ControllerRevision", "Endpoints", "EndpointSlice") {
@@ -132,6 +134,8 @@ func (p *Plan) block(f *finding.Finding) {
 func (p *Plan) warn(summary, fix string) {
 	p.Findings = append(p.Findings, finding.New(finding.LeftBehind, "%s", summary).WithFix("%s", fix))
 }
+
+func skipping(word string) string { return "--skip " + shellescape.Quote(word) }
 
 func ids(all []object) (names []string) {
 	for _, o := range all {
@@ -204,8 +208,10 @@ func (p *Plan) checkSource() {
 		}
 	}
 	for _, word := range p.options.Skip {
-		if _, isObject := p.old.byID[word]; !isObject && !slices.ContainsFunc(p.Volumes, func(v *Volume) bool { return v.Path == word }) {
-			p.warn(fmt.Sprintf("--skip %q names nothing in the old cluster", word), "write KIND/NAMESPACE/NAME, KIND/NAME, or a volume's path")
+		o, isObject := p.old.byID[word]
+		if isObject && o.is("Node") && !p.InPlace || !isObject && !isKubelets(word) && !slices.ContainsFunc(p.Volumes, func(v *Volume) bool { return v.Path == word }) {
+			p.block(finding.New(finding.ConfigInvalid, "--skip %q names nothing that would move", word).
+				WithFix("write KIND/NAMESPACE/NAME or KIND/NAME, with the kind as the plan has it, or a volume's path; if an earlier run was given it, undo that first"))
 		}
 	}
 }
@@ -224,7 +230,7 @@ func (p *Plan) nameLosses() {
 		p.warn("only the old pod network enforces "+some(rules)+", so traffic that they forbid will pass", "write them as NetworkPolicy objects first")
 	}
 	if left := ids(only(p.byFate[skipped], func(o object) bool { return len(p.old.lineage(o)) == 1 })); len(left) > 0 {
-		p.warn(some(left)+" stay behind, as asked", "leave out --skip to move them")
+		p.warn(some(left)+" stay behind, as asked; pods among them stop, unless their whole namespace stays behind on machines that keep the old cluster", "leave out --skip to move them")
 	}
 	if running := ids(only(p.moving("Job"), func(job object) bool { return !job.isFinished() && field(job.Object, "spec", "suspend") != true })); len(running) > 0 {
 		p.warn(some(running)+" are not finished, and will start again from the beginning", "wait for them, if that matters")

@@ -166,6 +166,9 @@ func TestWhichFoldersAreCopied(t *testing.T) {
 		{pod("p", "one", "/") + pod("q", "one", "/var") + pod("r", "one", "/etc/ssl") + pod("s", "one", "/srv/../run/x"), newMachines, ""},
 		{pod("p", "one", "/srv/a") + pod("q", "two", "/srv/a"), ground{NewNodes: []string{"n1"}}, "error: /srv/a is on both one and two"},
 		{pod("p", "one", "/var/lib/rancher/k3s/x"), inPlace, "warning: pods mount the old distribution's own folders"},
+		{pod("p", "one", "/var/lib/kubelet/mine"), inPlace, "error: pods in shop mount /var/lib/kubelet/mine"},
+		{pod("p", "one", "/var/lib/kubelet/plugins/driver") + pod("q", "one", "/var/lib/kubelet"), inPlace, ""},
+		{pod("p", "two", "/opt/v/logs") + volume("/opt/v", "rancher.io/local-path"), inPlace, "error: pod/shop/p mounts shop/data by its path"},
 		{"PersistentVolume v {spec: {hostPath: {path: /srv/v}}}", newMachines, "warning: the data of the volume v is not copied"},
 		{"PersistentVolume v {spec: {nfs: {path: /v}}}", newMachines, "warning: the volumes v move without their data"},
 	} {
@@ -196,7 +199,27 @@ func TestWhatAPlanNames(t *testing.T) {
 	}
 	newer := sketched(twoNodes)
 	newer.Kubernetes = "v1.999.0"
-	testkit.Contains(t, summaries(makePlan("m", newer, inPlace, Options{Skip: []string{"secret/no/such"}})), "error: the old cluster has Kubernetes v1.999.0", "names nothing")
+	testkit.Contains(t, summaries(makePlan("m", newer, inPlace, Options{})), "error: the old cluster has Kubernetes v1.999.0")
+	for _, word := range []string{"pvc/shop/data", "node/one", "/no/such"} {
+		testkit.Contains(t, summaries(makePlan("m", sketched(twoNodes), newMachines, Options{Skip: []string{word}})), "error: --skip")
+	}
+}
+
+func TestOnlyAWholeNamespaceRunsOnInTheOldCluster(t *testing.T) {
+	old, options := sketched(twoNodes+"Namespace stays\nPod stays/p\nPod shop/p"), Options{Skip: []string{"namespace/stays", "pod/shop/p"}}
+	for want, on := range map[string]ground{"[pod/shop/p]": newMachines, "[pod/stays/p pod/shop/p]": inPlace} {
+		p := makePlan("m", old, on, options)
+		testkit.Equal(t, fmt.Sprint(ids(only(p.old.byKind["Pod"], p.judge.isApplication))), want)
+	}
+}
+
+func TestMountInsideAVolumeIsRefused(t *testing.T) {
+	for mount, refused := range map[string]bool{`/srv/my\040data/sub`: true, `/srv/my\040data`: false, `/srv/my\040data2/sub`: false} {
+		f := checkMounts(&Volume{Path: "/srv/my data"}, "/srv/my data\n36 35 0:40 / "+mount+" rw - tmpfs none rw")
+		if testkit.Equal(t, f != nil, refused); refused {
+			testkit.Contains(t, f.Fix, "--skip '/srv/my data'")
+		}
+	}
 }
 
 func TestFitWithAnExistingCluster(t *testing.T) {

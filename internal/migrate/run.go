@@ -19,6 +19,8 @@ import (
 	"muster/internal/state"
 )
 
+var errHalfUndone = finding.New(finding.MigrationBlocked, "the last migration is only half undone").WithFix("finish that with %s", finding.Command("muster", "migrate", "undo"))
+
 // Run takes this machine's part in a migration to its end. Whatever ends it, the next run goes on from there.
 func Run(ctx context.Context, r Request) (Comparison, error) {
 	unlock, err := lock()
@@ -31,7 +33,7 @@ func Run(ctx context.Context, r Request) (Comparison, error) {
 	case err != nil:
 		return Comparison{}, err
 	case j != nil && j.Undoing:
-		return Comparison{}, finding.New(finding.MigrationBlocked, "the last migration is only half undone").WithFix("finish that with %s", finding.Command("muster", "migrate", "undo"))
+		return Comparison{}, errHalfUndone
 	case j != nil && j.Follows:
 		return newMigration(r, j).follow(ctx)
 	case j == nil && r.Typed["token"] != nil && Detect().Name != "" && r.From == "":
@@ -53,14 +55,18 @@ func Run(ctx context.Context, r Request) (Comparison, error) {
 	return m.conclude(ctx)
 }
 
-// takeOptions lets a migration that has stopped the applications be given more to skip, and nothing else anew.
+// takeOptions adds to those of earlier runs. Once the applications are stopped, it takes only more to skip.
 func (j *journal) takeOptions(given Options) error {
-	if j.before(stopping) {
-		given.From = cmp.Or(given.From, j.Options.From)
+	from, _ := filepath.Abs(given.From)
+	isOther, pairs := given.From != "" && from != j.Options.From, map[string]string{}
+	maps.Copy(pairs, j.Options.Nodes)
+	maps.Copy(pairs, given.Nodes)
+	switch {
+	case j.before(stopping) && isOther:
 		j.Options = given
-		return nil
-	}
-	if from, _ := filepath.Abs(given.From); given.From != "" && from != j.Options.From || len(given.Nodes) > 0 && !maps.Equal(given.Nodes, j.Options.Nodes) {
+	case j.before(stopping):
+		j.Options.Nodes, j.Options.NewServiceAddresses = pairs, j.Options.NewServiceAddresses || given.NewServiceAddresses
+	case isOther || !maps.Equal(pairs, j.Options.Nodes):
 		return finding.New(finding.ConfigInvalid, "this machine's migration is from %s, and its nodes are paired already", j.Options.From).
 			WithFix("leave out --from and --node; or undo it first; to keep it and forget the way back, delete %s", Folder)
 	}
@@ -234,11 +240,17 @@ func (m *migration) stopApplications(ctx context.Context) error {
 	return m.saveOld(ctx, m.Snapshot)
 }
 
-func (m *migration) copyVolumes(ctx context.Context) error {
+func (m *migration) copyVolumes(ctx context.Context) (err error) {
 	if err := m.openOld(); err != nil {
 		return err
 	}
+	// A helper goes on seeing the mounts that there were at its start, so the next run needs new ones.
+	defer func() { err = cmp.Or(err, m.dismissHelpers(ctx)) }()
+	known := len(m.plan.Findings)
 	if err := m.carrier.measure(ctx, func(string) bool { return true }); err != nil {
+		return err
+	}
+	if err := finding.Join(finding.Errors(m.plan.Findings[known:])); err != nil {
 		return err
 	}
 	m.Volumes = nil
@@ -249,10 +261,7 @@ func (m *migration) copyVolumes(ctx context.Context) error {
 		}
 		m.Volumes = append(m.Volumes, compared)
 	}
-	if err := m.inviteFollowers(ctx); err != nil {
-		return err
-	}
-	return m.dismissHelpers(ctx)
+	return m.inviteFollowers(ctx)
 }
 
 func (m *migration) dismissHelpers(ctx context.Context) error {
@@ -346,6 +355,8 @@ func (m *migration) conclude(ctx context.Context) (Comparison, error) {
 	c.Volumes, c.Findings = append([]Compared{}, m.Volumes...), slices.Concat([]*finding.Finding{}, c.Findings, m.Findings)
 	c.Next = []string{"`muster migrate undo` gives the old cluster back, as it was when its applications stopped."}
 	switch {
+	case m.checkOldIsThere() != nil:
+		c.Next = nil
 	case m.Old.Name == "k3s":
 		c.Next = append(c.Next, "k3s's uninstall script would kill Muster's pods and clear their folders: run `muster stop --pods` before it, and `muster install` after.")
 	case m.Old.Name != "":

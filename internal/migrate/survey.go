@@ -65,12 +65,15 @@ func newMigration(r Request, j *journal) *migration {
 
 // Survey returns what Run would do, and changes nothing. It measures only what is on this machine.
 func Survey(ctx context.Context, r Request) (*Plan, error) {
-	if j, _ := readJournal(); j != nil && !j.before(stopping) {
+	j, _ := readJournal()
+	if j = cmp.Or(j, &journal{ID: pki.NewID(), Step: begun}); j.Undoing {
+		return nil, errHalfUndone
+	} else if !j.before(stopping) {
 		return nil, finding.New(finding.AlreadyRunning, "this machine has a part in a migration, whose last step is %q", j.Step).
 			WithFix("go on with migrate run, or go back with migrate undo; to keep it and forget the way back, delete %s", Folder)
 	}
-	m := newMigration(r, &journal{ID: pki.NewID(), Step: begun, Options: r.Options})
-	err := m.survey(ctx)
+	m := newMigration(r, j)
+	err := cmp.Or(j.takeOptions(r.Options), m.survey(ctx))
 	return m.plan, err
 }
 

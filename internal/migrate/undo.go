@@ -13,6 +13,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/identity"
 	"muster/internal/offline"
+	"muster/internal/roster"
 	"muster/internal/service"
 	"muster/internal/state"
 )
@@ -29,7 +30,12 @@ func Undo(ctx context.Context, r Request) (said []string, _ error) {
 		return nil, cmp.Or(err, error(finding.New(finding.NotFound, "this machine has no migration to undo").WithFix("run the command where migrate run was run")))
 	}
 	m := newMigration(r, j)
-	if err := m.checkAlone(); err != nil {
+	if r.From != "" {
+		if j.Options.From, err = filepath.Abs(r.From); err != nil {
+			return nil, err
+		}
+	}
+	if err := cmp.Or(m.checkOldIsThere(), m.checkAlone(), m.checkNodesAreUp(ctx)); err != nil {
 		return nil, err
 	}
 	if err := r.Consent(m.consequence()); err != nil {
@@ -67,6 +73,32 @@ func (m *migration) consequence() string {
 		return "This lets the old cluster run its applications again."
 	}
 	return fmt.Sprintf("This stops Muster and its pods, deletes this node's state, and starts %s again.", m.Old.Service) + since
+}
+
+// checkOldIsThere keeps Muster from being given up for a cluster that has been uninstalled.
+func (m *migration) checkOldIsThere() error {
+	if m.Node == "" || m.before(retiring) || Detect().Name == m.Old.Name && (m.Follows || state.Exists(m.journal.Options.From)) {
+		return nil
+	}
+	return finding.New(finding.MigrationBlocked, "%s, or its kubeconfig, is gone from this machine, so there is nothing to go back to", m.Old.Name).
+		WithFix("keep Muster, and delete %s; or, if only the kubeconfig has moved, name it with --from", Folder)
+}
+
+// checkNodesAreUp is for new machines. Pods on one that is out of reach cannot be stopped, and the rest would be down in vain.
+func (m *migration) checkNodesAreUp(ctx context.Context) error {
+	if m.Node != "" || m.before(releasing) {
+		return nil
+	}
+	if _, err := m.meetNewCluster(ctx); err != nil {
+		return err
+	}
+	for _, member := range m.members {
+		if !member.Online && slices.Contains(member.Duties, roster.WorkerDuty) {
+			return finding.New(finding.NodeOffline, "%s is out of reach, and may go on running the applications", member.Name).AsError().
+				WithFix("bring it back; or switch it off, and remove it with node remove")
+		}
+	}
+	return nil
 }
 
 // checkAlone keeps the old cluster from starting pods while another machine runs them for the new.
@@ -179,7 +211,7 @@ func (m *migration) resumeOld(ctx context.Context) error {
 		held = append(held, namespacesOf(only(m.plan.old.all, func(o object) bool { return o.podSpec() != nil && m.plan.judge.isApplication(o) }))...)
 		bare = only(m.plan.old.byKind["Pod"], func(pod object) bool {
 			f := m.plan.judge.fateOf(pod)
-			return !pod.isFinished() && len(m.plan.old.lineage(pod)) == 1 && (f == moves || f == skipped)
+			return !pod.isFinished() && len(m.plan.old.lineage(pod)) == 1 && (f == moves || f == skipped) && !slices.Contains(m.Skip, pod.id())
 		})
 	}
 	if err := m.old.lift(ctx, held); err != nil {
@@ -201,7 +233,8 @@ func (m *migration) resumeOld(ctx context.Context) error {
 			}
 			return nil, err
 		}); err != nil {
-			m.Progress(fmt.Sprintf("%s cannot be made again: %v", pod.id(), err))
+			return finding.New(finding.MigrationBlocked, "%s has no controller, and cannot be made again in the old cluster", pod.id()).With("error", "%.300v", err).
+				WithFix("mend that, and run the command again; or give the pod up, by %s", skipping(pod.id()))
 		}
 	}
 	return m.old.remove(ctx, newObject(namespaces, "", helperNamespace))
@@ -294,10 +327,10 @@ func (m *migration) leftovers() (said []string) {
 	if m.plan != nil && !m.before(stopped) {
 		var copies []string
 		for _, v := range m.carrier.copied() {
-			copies = append(copies, v.To+":"+v.Destination)
+			copies = append(copies, "  "+v.To+":"+v.Destination)
 		}
 		if len(copies) > 0 {
-			said = append(said, "Muster's copies of the volumes stay, with what has been written to them: "+some(copies)+".")
+			said = slices.Concat(said, []string{"Muster's copies of the volumes stay, with what has been written to them:"}, copies)
 		}
 	}
 	return said

@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/addon/volumes"
 	"muster/internal/finding"
+	"muster/internal/state"
 )
 
 const provisionedBy = "pv.kubernetes.io/provisioned-by"
@@ -143,6 +144,10 @@ func (p *Plan) planHostPaths() {
 		for _, volume := range parts(spec, "volumes") {
 			path := filepath.Clean(text(volume, "hostPath", "path"))
 			switch _, isNode := p.old.get("Node", "", node); {
+			case isKubelets(path) && !isWithin(path, kubeletsOwn...) && !slices.Contains(p.options.Skip, path):
+				p.blockOnce(finding.New(finding.MigrationBlocked, "pods in %s mount %s, and Muster's kubelet begins with an empty folder", o.GetNamespace(), path).
+					WithFix("move the data elsewhere, and point them there; or, if it holds nothing to keep, add %s", skipping(path)))
+			case isNode && p.checkShared(o, node, path):
 			case !filepath.IsAbs(path) || isMachines(path) && !isWithin(path, "/etc/rancher/k3s"):
 			case p.isDoomed(path):
 				doomed = append(doomed, o.GetNamespace()+": "+path)
@@ -168,6 +173,33 @@ func (p *Plan) planHostPaths() {
 			"point them at another folder, at the latest before k3s is uninstalled")
 	}
 	p.pin(homes)
+}
+
+func isKubelets(path string) bool { return strings.HasPrefix(path, state.KubeletDir+"/") }
+
+// kubeletsOwn are what drivers and monitors mount, and what a kubelet makes again.
+var kubeletsOwn = []string{
+	state.KubeletDir + "/pods", state.KubeletDir + "/plugins", state.KubeletDir + "/plugins_registry", state.KubeletDir + "/device-plugins", state.KubeletDir + "/pod-resources",
+}
+
+// checkShared refuses a hostPath into a volume that gets another folder, since its pods would go on with the old one.
+func (p *Plan) checkShared(o object, node, path string) (refused bool) {
+	for _, v := range p.Volumes {
+		if v.Node == node && v.Destination != v.Path && isWithin(path, v.Path) {
+			line := p.old.lineage(o)
+			top := line[len(line)-1].id()
+			p.blockOnce(finding.New(finding.MigrationBlocked, "%s mounts %s by its path, and that volume gets another folder", top, v.title()).
+				WithFix("have it mount the claim instead; or add %s, and make it anew afterwards", skipping(top)))
+			return true
+		}
+	}
+	return false
+}
+
+func (p *Plan) blockOnce(f *finding.Finding) {
+	if !slices.ContainsFunc(p.Findings, f.Same) {
+		p.block(f)
+	}
 }
 
 // pin ties a workload to the node on which its pods have their data. All pods are scheduled anew, and one could otherwise start on an empty folder.
@@ -197,7 +229,7 @@ func (p *Plan) dropNested() {
 			}
 			if v.Copied = false; outer.Node != v.Node {
 				p.block(finding.New(finding.MigrationBlocked, "%s is on both %s and %s, and both go to %s", v.Path, outer.Node, v.Node, v.To).
-					WithFix("give each a new node of its own, by --node OLD=NEW; or leave the folder behind, by --skip %s", v.Path))
+					WithFix("give each a new node of its own, by --node OLD=NEW; or leave the folder behind, by %s", skipping(v.Path)))
 			}
 		}
 	}

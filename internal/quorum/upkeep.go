@@ -105,7 +105,9 @@ func (u *Upkeep) step(ctx context.Context) error {
 
 // noteStorage lets an older binary tell, before it starts etcd, that the data has moved beyond it.
 func (u *Upkeep) noteStorage(version string) error {
-	if version == "" || version == u.Record.Get().EtcdStorage {
+	// etcd says this for new data, until its members have agreed on their version.
+	const unsettled = "3.5.0"
+	if version == "" || version == unsettled || version == u.Record.Get().EtcdStorage {
 		return nil
 	}
 	return u.Record.Change(func(saved *state.Membership) { saved.EtcdStorage = version })

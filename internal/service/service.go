@@ -191,7 +191,8 @@ func (in Installation) rollBack(ctx context.Context, p plan, cause error, progre
 	progress("putting back what was there")
 	failure := finding.New(finding.UpgradeFailed, "the node did not come back healthy, so it has its old binary and settings again")
 	for _, f := range finding.All(cause) {
-		failure = failure.With("cause", "%s", strings.Join(strings.Fields(f.Text()), " "))
+		failure = failure.With("cause", "%s", f.Error())
+		failure.Evidence = append(failure.Evidence, f.Evidence...)
 	}
 	if skewed := p.checkWayBack(); skewed != nil {
 		skewed.Evidence = failure.Evidence

@@ -26,7 +26,7 @@ func (kubectl Kubectl) Drain(ctx context.Context, name string, patience time.Dur
 	if !finding.Is(err, finding.Unknown) {
 		return err
 	}
-	failure := finding.New(finding.UpgradeFailed, "%s could not be drained within %v, and was left as it is", name, patience).
+	failure := finding.New(finding.UpgradeFailed, "%s could not be drained, and was left as it is", name).
 		WithFix("make room under the disruption budget, delete pods that no controller owns, or raise the upgrade's timeout")
 	failure.Evidence = finding.From(err).Evidence
 	return failure

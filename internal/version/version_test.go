@@ -38,3 +38,11 @@ func TestServersMayDifferByOneMinorEitherWay(t *testing.T) {
 		}
 	}
 }
+
+func TestEtcdGoesForwardByOneMinorAtMost(t *testing.T) {
+	for has, refused := range map[string]bool{"": false, "3.7.0": false, "3.6.0": false, "3.5.0": true, "3.8.0": true} {
+		if got := version.EtcdStep("s1", has, "v3.7.4"); (got != nil) != refused {
+			t.Errorf("from %q: got %v", has, got)
+		}
+	}
+}

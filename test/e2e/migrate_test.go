@@ -95,6 +95,9 @@ func TestKubeadmMovesToNewMachinesAndBack(t *testing.T) {
 	a1.Shell("rm -r /srv/invoices; mount -t tmpfs -o size=50m none /srv")
 	refused(finding.DiskFull, "/srv on a1 has too little room", args...)
 	a1.Shell("umount /srv")
+	o.last().Shell("mkdir /srv/invoices/sub; mount -t tmpfs none /srv/invoices/sub")
+	refused(finding.MigrationBlocked, "a mount inside the volume", args...)
+	o.last().Shell("umount /srv/invoices/sub")
 
 	killAtEachStep(s1, "begun stopping stopped copied loading loaded releasing", args...)
 	wantOutput(t, migrateOn(s1, "run"), true, "the applications run in Muster", "shop/data-ledger-0", "statefulset/shop/ledger")
@@ -103,7 +106,19 @@ func TestKubeadmMovesToNewMachinesAndBack(t *testing.T) {
 	s1.Shell(`! grep -rq -e 'widgets.example.test' -e password "$1"`, migrate.Folder)
 
 	wantOutput(t, migrateOn(s1, "undo"), false, "not confirmed")
-	s1.Shell(`muster migrate undo --yes >/dev/null 2>&1 & until grep -qs undoing "$1"; do sleep 0.01; done; kill -9 $!; wait $! || :`, migrationJournal)
+	a1.Cut()
+	c.WantOffline(c.Holder("a1"))
+	wantOutput(t, migrateOn(s1, "undo", "--yes"), false, "a1 is out of reach")
+	a1.Heal()
+	c.Eventually("a1 is back", func() error {
+		if !c.Holder("a1").Online {
+			return errors.New("it is offline")
+		}
+		return nil
+	})
+	s1.Shell(`mv "$1" /root/moved.conf`, from)
+	wantOutput(t, migrateOn(s1, "undo", "--yes"), false, "cannot be used")
+	s1.Shell(`muster migrate undo --yes --from /root/moved.conf >/dev/null 2>&1 & until grep -qs moved.conf "$1"; do sleep 0.01; done; kill -9 $!; wait $! || :`, migrationJournal)
 	var refusal harness.Report
 	testkit.OK(t, json.Unmarshal([]byte(migrateOn(s1, "run", "--output", "json").Stdout), &refusal))
 	s1.TypeFix(refusal.Findings[0], harness.Fix{})
@@ -227,6 +242,7 @@ func TestK3sAsItsSourceHasItIsTakenOver(t *testing.T) {
 
 	// This is what k3s's uninstall script deletes.
 	h.Shell("muster stop --pods; rm -rf /etc/rancher/k3s /run/k3s /run/flannel /var/lib/rancher/k3s /var/lib/kubelet /usr/local/bin/k3s /etc/init.d/k3s; muster install")
+	wantOutput(t, migrateOn(h, "undo", "--yes"), false, "nothing to go back to")
 	o.wantMoved(t, moved, h)
 	testkit.Omits(t, moved.kubectl("get", "crds,secrets,jobs,daemonsets,deployments,serviceaccounts,clusterrolebindings,configmaps", "-A", "-o", "name"),
 		"k3s", "svclb", "helm-install", "helm-charted", "helm-kube-system", "local-path", "packaged")
