@@ -35,7 +35,7 @@ type Registrar struct {
 	// Secrets are the shared ones that this server's settings set, by token ID.
 	Secrets map[string]string
 	// Watch calls changed whenever another server may have written, and returns when it breaks.
-	Watch func(ctx context.Context, changed func()) error
+	Watch func(ctx context.Context, began func(), hear func(roster.Commit)) error
 	// Votes signal when the count of them may have changed.
 	Votes   []latest.Signal
 	Signing latest.View[*keys.Signing]
@@ -48,10 +48,17 @@ func (r *Registrar) Gated() latest.View[*roster.State] { return &r.gated }
 
 // Run is for after Open, and returns when ctx ends.
 func (r *Registrar) Run(ctx context.Context) {
+	var written latest.Value[struct{}]
 	r.Env.Keep(ctx,
 		r.Env.Watch("other servers' writes", func(ctx context.Context) error {
-			return loop.SymptomOf(r.Watch(ctx, func() { _ = r.Roster.Change(ctx, func(*roster.State) error { return nil }) }), roster.Unavailable)
+			behind := func() { written.Set(struct{}{}) }
+			return loop.SymptomOf(r.Watch(ctx, behind, func(commit roster.Commit) { r.Roster.Hear(commit); behind() }), roster.Unavailable)
 		}),
+		loop.New("roster's copy", time.Hour, func(ctx context.Context) error {
+			// The watch reports an outage, and wakes this again after it.
+			_ = r.Roster.Change(ctx, func(*roster.State) error { return nil })
+			return nil
+		}, &written),
 		loop.New("gate", time.Minute, r.writeGate, append([]latest.Signal{&r.Roster.Latest}, r.Votes...)...),
 		loop.New("roster", loop.CheckInterval, r.sweep),
 		loop.New("departed", time.Hour, r.saveDeparted, &r.Roster.Latest),

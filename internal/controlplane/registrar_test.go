@@ -28,7 +28,7 @@ func TestGateAndDiskFollowTheRoster(t *testing.T) {
 		env, ctx := looptest.Env(t)
 		m.Change(t, func(s *roster.State) { s.Adjust(roster.Settings{Disabled: []string{roster.NetworkPolicy}}) })
 		m.Remember(t, func(saved *state.Membership) { saved.Remembered.Given.Withdrawn = []string{"disable-network-policy"} })
-		r := &Registrar{Env: env, Node: m.Node, Record: m.Record, Roster: m.Roster, Presence: join.NewPresence(), Watch: func(ctx context.Context, _ func()) error {
+		r := &Registrar{Env: env, Node: m.Node, Record: m.Record, Roster: m.Roster, Presence: join.NewPresence(), Watch: func(ctx context.Context, _ func(), _ func(roster.Commit)) error {
 			<-ctx.Done()
 			return nil
 		}}

@@ -34,31 +34,29 @@ func (c *Client) Revision(ctx context.Context) (int64, error) {
 	return reply.Kvs[0].ModRevision, nil
 }
 
-var readRoster = []clientv3.Op{clientv3.OpGet(guardKey), clientv3.OpGet(recordPrefix, clientv3.WithPrefix())}
-
 // Load implements roster.Backend.
 func (c *Client) Load(ctx context.Context) (roster.Snapshot, error) {
-	reply, err := c.etcd.Txn(ctx).Then(readRoster...).Commit()
+	reply, err := c.etcd.Txn(ctx).Then(clientv3.OpGet(guardKey), clientv3.OpGet(recordPrefix, clientv3.WithPrefix())).Commit()
 	if err != nil {
 		return roster.Snapshot{}, err
 	}
-	return snapshotOf(reply), nil
-}
-
-// snapshotOf takes the reply to readRoster.
-func snapshotOf(reply *clientv3.TxnResponse) roster.Snapshot {
-	snapshot := roster.Snapshot{Records: map[string][]byte{}}
-	for _, guard := range reply.Responses[0].GetResponseRange().Kvs {
-		snapshot.Revision = guard.ModRevision
-	}
+	snapshot := roster.Snapshot{Records: map[string][]byte{}, Revision: guardsRevision(reply)}
 	for _, record := range reply.Responses[1].GetResponseRange().Kvs {
 		snapshot.Records[strings.TrimPrefix(string(record.Key), recordPrefix)] = record.Value
 	}
-	return snapshot
+	return snapshot, nil
+}
+
+// guardsRevision takes the reply to a transaction that first reads guardKey.
+func guardsRevision(reply *clientv3.TxnResponse) (revision int64) {
+	for _, guard := range reply.Responses[0].GetResponseRange().Kvs {
+		revision = guard.ModRevision
+	}
+	return revision
 }
 
 // Commit implements roster.Backend.
-func (c *Client) Commit(ctx context.Context, revision int64, changes map[string][]byte) (int64, *roster.Snapshot, error) {
+func (c *Client) Commit(ctx context.Context, revision int64, changes map[string][]byte) (int64, bool, error) {
 	operations := []clientv3.Op{clientv3.OpPut(guardKey, "")}
 	for key, record := range changes {
 		if record == nil {
@@ -67,26 +65,45 @@ func (c *Client) Commit(ctx context.Context, revision int64, changes map[string]
 			operations = append(operations, clientv3.OpPut(recordPrefix+key, string(record)))
 		}
 	}
-	reply, err := c.etcd.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(guardKey), "=", revision)).Then(operations...).Else(readRoster...).Commit()
+	reply, err := c.etcd.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(guardKey), "=", revision)).Then(operations...).Else(clientv3.OpGet(guardKey)).Commit()
 	if err != nil {
-		return 0, nil, err
+		return 0, false, err
 	}
 	if !reply.Succeeded {
-		return 0, new(snapshotOf(reply)), nil
+		return guardsRevision(reply), false, nil
 	}
-	return reply.Header.Revision, nil, nil
+	return reply.Header.Revision, true, nil
 }
 
-// Watch calls changed after each commit to the roster, from any server, until the watch breaks.
-func (c *Client) Watch(ctx context.Context, changed func()) error {
+// Watch reports each commit to the roster, from any server, until the watch breaks. It first calls began, after
+// which nothing can be missed.
+func (c *Client) Watch(ctx context.Context, began func(), hear func(roster.Commit)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// The first reply says that the watch is in place, so nothing falls between it and the caller's read.
-	for reply := range c.etcd.Watch(clientv3.WithRequireLeader(ctx), guardKey, clientv3.WithCreatedNotify()) {
+	// The guard's key sorts just before the records'. etcd never divides one revision's events between replies.
+	everything := clientv3.WithRange(clientv3.GetPrefixRangeEnd(recordPrefix))
+	for reply := range c.etcd.Watch(clientv3.WithRequireLeader(ctx), guardKey, everything, clientv3.WithPrevKV(), clientv3.WithCreatedNotify()) {
 		if err := reply.Err(); err != nil {
 			return err
 		}
-		changed()
+		if reply.Created {
+			began()
+		}
+		for _, commit := range commitsOf(reply.Events) {
+			hear(commit)
+		}
 	}
 	return ctx.Err()
+}
+
+// commitsOf relies on each to write the guard first.
+func commitsOf(events []*clientv3.Event) (commits []roster.Commit) {
+	for _, event := range events {
+		if key, isRecord := strings.CutPrefix(string(event.Kv.Key), recordPrefix); key == guardKey {
+			commits = append(commits, roster.Commit{Before: event.PrevKv.GetModRevision(), Revision: event.Kv.ModRevision, Changes: map[string][]byte{}})
+		} else if isRecord && len(commits) > 0 {
+			commits[len(commits)-1].Changes[key] = event.Kv.Value
+		}
+	}
+	return commits
 }

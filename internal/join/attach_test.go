@@ -55,8 +55,20 @@ func TestViewOfManyMembers(t *testing.T) {
 			return nil
 		})
 	}
-	attach(t, keeper)
+	_, stop := attach(t, keeper)
 	awaitPeers(t, keeper, names...)
+
+	// One that comes back is sent only a part of them, and must end with the same.
+	stop()
+	cluster.Change(t, func(s *roster.State) error {
+		delete(s.Members, "pi-a")
+		s.Edit("pi-z", func(m *roster.Member) { m.Name = "pi-zz" })
+		return nil
+	})
+	returned := newKeeper(cluster, "pi-4", "first run")
+	returned.View.Set(keeper.View.Get())
+	attach(t, returned)
+	awaitPeers(t, returned, slices.Concat(names[:2], names[3:len(names)-1], []string{"pi-zz"})...)
 }
 
 func TestRouteLastsWhileTheAPIIsReady(t *testing.T) {

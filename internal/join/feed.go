@@ -14,6 +14,9 @@ import (
 // feedChunk is the most that is written at once. A session keeps a buffer the size of its largest write.
 const feedChunk = 8 << 10
 
+// mostFrames bounds what an edition keeps, should many nodes each lack other members.
+const mostFrames = 64
+
 // feed hands the roster to all sessions in editions. So an update is worked out and encoded
 // once, and a thousand sessions wake once for it, however many commits it covers.
 type feed struct {
@@ -34,7 +37,8 @@ type reader struct {
 }
 
 type edition struct {
-	state *roster.State
+	state   *roster.State
+	digests func() []byte
 
 	mu     sync.Mutex
 	frames map[frameKey][]byte
@@ -44,6 +48,7 @@ type frameKey struct {
 	// sent is nil for a reader that has had nothing.
 	sent                        *roster.State
 	sentReady, apiReady, packed bool
+	kept                        shelfSet
 }
 
 // subscribe has end called once the member is no longer active.
@@ -83,13 +88,17 @@ func (f *feed) publish(ctx context.Context, store *roster.Store) {
 			r.check(state)
 		}
 		if old := f.newest.Get(); old == nil || old.state != state {
-			f.newest.Set(&edition{state: state, frames: map[frameKey][]byte{}})
+			f.newest.Set(newEdition(state))
 		}
 		f.mu.Unlock()
 		if !latest.Sleep(ctx, roster.Pace(len(state.Members))) || !latest.Sleep(ctx, time.Hour, changed) {
 			return
 		}
 	}
+}
+
+func newEdition(state *roster.State) *edition {
+	return &edition{state: state, digests: sync.OnceValue(func() []byte { return digestsOf(state.Peers()) }), frames: map[frameKey][]byte{}}
 }
 
 // frame returns the update for a reader, which is empty if there is no news.
@@ -100,7 +109,9 @@ func (e *edition) frame(key frameKey) (frame []byte, err error) {
 		return frame, nil
 	}
 	next := difference(key.sent, e.state)
-	next.APIReady = key.apiReady
+	if next.APIReady, next.Kept = key.apiReady, key.kept; key.kept != 0 {
+		next.Peers = slices.DeleteFunc(next.Peers, key.kept.holds)
+	}
 	if next.Cluster != nil || len(next.Peers)+len(next.Gone) > 0 || key.apiReady != key.sentReady {
 		if key.packed {
 			err = next.pack()
@@ -109,7 +120,7 @@ func (e *edition) frame(key frameKey) (frame []byte, err error) {
 			frame, err = wire.Frame(typeUpdate, next)
 		}
 	}
-	if err == nil {
+	if err == nil && len(e.frames) < mostFrames {
 		e.frames[key] = frame
 	}
 	return frame, err
@@ -131,7 +142,9 @@ func (s *Server) serveWatch(ctx context.Context, conn wire.Conn, message wire.Me
 	for key := (frameKey{packed: request.Packed}); ; {
 		published, apiChanged := s.feed.newest.Changed(), s.APIReady.Changed()
 		newest := s.feed.newest.Get()
-		key.apiReady = s.APIReady.Get()
+		if key.apiReady, key.kept = s.APIReady.Get(), 0; key.sent == nil && request.Has != nil {
+			key.kept = sameShelves(newest.digests(), request.Has)
+		}
 		frame, err := newest.frame(key)
 		if err != nil {
 			return err

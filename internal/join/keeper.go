@@ -218,7 +218,11 @@ func Urgency(links, members int) (hurry bool, slack time.Duration) {
 func (k *Keeper) follow(ctx context.Context, current Link) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := current.Session.Stream(ctx, typeWatch, watchRequest{Packed: true}, nil)
+	known, request := k.View.Get().Peers, watchRequest{Packed: true}
+	if len(known) >= packFrom {
+		request.Has = digestsOf(known)
+	}
+	stream, err := current.Session.Stream(ctx, typeWatch, request, nil)
 	if err != nil {
 		return
 	}
@@ -230,6 +234,12 @@ func (k *Keeper) follow(ctx context.Context, current Link) {
 			return
 		}
 		cluster = *cmp.Or(next.Cluster, &cluster)
+		for _, peer := range known {
+			if next.Kept.holds(peer) {
+				peers[peer.ID] = peer
+			}
+		}
+		known = nil
 		for _, peer := range next.Peers {
 			peers[peer.ID] = peer
 		}

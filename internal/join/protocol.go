@@ -145,4 +145,6 @@ type peerRequest struct {
 type watchRequest struct {
 	// Packed is set by a node that can read a packed update.
 	Packed bool `json:"packed,omitempty"`
+	// Has is the digests of the shelves of members that it knows.
+	Has []byte `json:"has,omitempty"`
 }

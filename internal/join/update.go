@@ -15,7 +15,7 @@ import (
 // packFrom is the number of peers at which an update is worth compressing.
 const packFrom = 16
 
-// update brings a node's view of one server up to date. The first holds every member.
+// update brings a node's view of one server up to date. The first holds every member that the node lacks.
 type update struct {
 	Revision int64           `json:"revision"`
 	Cluster  *roster.Cluster `json:"cluster,omitempty"`
@@ -24,6 +24,8 @@ type update struct {
 	Packed   []byte   `json:"packed,omitempty"`
 	Gone     []string `json:"gone,omitempty"`
 	APIReady bool     `json:"apiReady"`
+	// Kept, in the first, has the shelves that are left out, since the node has them as they are.
+	Kept shelfSet `json:"kept,omitempty,string"`
 }
 
 func (u *update) pack() error {

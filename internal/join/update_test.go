@@ -38,7 +38,7 @@ func TestOnlyANodeThatAsksGetsAPackedUpdate(t *testing.T) {
 	for i := range packFrom {
 		state.Members[fmt.Sprint(i)] = &roster.Member{Phase: roster.Active}
 	}
-	newest := &edition{state: state, frames: map[frameKey][]byte{}}
+	newest := newEdition(state)
 	for _, packed := range []bool{true, false} {
 		frame := testkit.Must(newest.frame(frameKey{packed: packed}))
 		testkit.Equal(t, bytes.Contains(frame, []byte(`"packed"`)), packed)

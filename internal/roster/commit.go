@@ -2,7 +2,6 @@ package roster
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -121,7 +120,7 @@ func (s *Store) commit(batch []*transaction) (outcomes []error, settled bool) {
 	ctx, stop := whileAnyWaits(batch)
 	defer stop()
 	failed := func(err error) ([]error, bool) { return slices.Repeat([]error{err}, len(batch)), true }
-	// The loser of a race has been told the outcome, so its next try takes one round trip and not three.
+	// The loser of a race has just caught up, so its next try takes one round trip and not two.
 	unchecked := s.justLost
 	if s.justLost = false; !unchecked {
 		if err := s.catchUp(ctx); err != nil {
@@ -141,22 +140,19 @@ func (s *Store) commit(batch []*transaction) (outcomes []error, settled bool) {
 	if len(batch) > 1 && sizeOf(changes) > largestCommit {
 		return nil, false
 	}
-	revision, instead, err := s.backend.Commit(ctx, before.Revision, changes)
+	revision, committed, err := s.backend.Commit(ctx, before.Revision, changes)
 	if err != nil {
 		return failed(unavailable(err))
 	}
 	s.noteAnswer()
-	if instead != nil {
-		if err := s.adopt(*instead); err != nil {
+	if !committed {
+		if err := s.reach(ctx, revision); err != nil {
 			return failed(err)
 		}
 		s.justLost = true
 		return nil, false
 	}
-	maps.Copy(s.records, changes)
-	maps.DeleteFunc(s.records, func(_ string, record []byte) bool { return record == nil })
-	draft.Revision = revision
-	s.Latest.Set(draft)
+	s.publish(draft, Commit{Revision: revision, Changes: changes})
 	return outcomes, true
 }
 

@@ -28,8 +28,8 @@ type Backend interface {
 	Revision(ctx context.Context) (int64, error)
 	Load(ctx context.Context) (Snapshot, error)
 	// Commit writes the changes, of which a nil one deletes, if the revision is still
-	// the given one, and returns the new revision. Otherwise it returns what is there instead.
-	Commit(ctx context.Context, revision int64, changes map[string][]byte) (committed int64, instead *Snapshot, err error)
+	// the given one. Either way it returns the revision that there is then.
+	Commit(ctx context.Context, revision int64, changes map[string][]byte) (now int64, committed bool, err error)
 }
 
 // Snapshot is all of the records at one revision.
@@ -48,6 +48,7 @@ type Store struct {
 	records  map[string][]byte
 	justLost bool
 
+	heard latest.Value[[]Commit]
 	// answered is when the backend last did.
 	answered atomic.Pointer[time.Time]
 
@@ -58,7 +59,7 @@ type Store struct {
 
 // NewStore returns a Store that has read nothing yet.
 func NewStore(backend Backend) *Store {
-	return &Store{backend: backend}
+	return &Store{backend: backend, records: map[string][]byte{}}
 }
 
 // Current returns a State that has everything committed before the call. It
@@ -85,48 +86,72 @@ func (s *Store) catchUp(ctx context.Context) error {
 		return unavailable(err)
 	}
 	s.noteAnswer()
-	if before := s.Latest.Get(); before != nil && revision == before.Revision {
+	return s.reach(ctx, revision)
+}
+
+// reach brings Latest up to a revision that the backend has given.
+func (s *Store) reach(ctx context.Context, revision int64) error {
+	before := s.Latest.Get()
+	if before == nil {
+		before = NewState()
+	} else if before.Revision == revision {
 		return nil
+	} else if missed, whole := s.changesSince(ctx, before.Revision, revision); whole {
+		return s.adopt(before, missed)
 	}
 	snapshot, err := s.backend.Load(ctx)
 	if err != nil {
 		return unavailable(err)
 	}
 	s.noteAnswer()
-	return s.adopt(snapshot)
+	missed := Commit{Revision: snapshot.Revision, Changes: snapshot.Records}
+	for key, record := range s.records {
+		if now, exists := snapshot.Records[key]; !exists {
+			missed.Changes[key] = nil
+		} else if bytes.Equal(now, record) {
+			delete(missed.Changes, key)
+		}
+	}
+	return s.adopt(before, missed)
 }
 
-func (s *Store) adopt(snapshot Snapshot) error {
-	next, err := s.decode(s.Latest.Get(), snapshot.Records)
-	if err != nil {
-		return err
+func (s *Store) adopt(before *State, commit Commit) error {
+	next, err := decode(before, commit.Changes)
+	if err == nil {
+		s.publish(next, commit)
 	}
-	s.records, next.Revision = snapshot.Records, snapshot.Revision
+	return err
+}
+
+func (s *Store) publish(next *State, commit Commit) {
+	for key, record := range commit.Changes {
+		if s.records[key] = record; record == nil {
+			delete(s.records, key)
+		}
+	}
+	next.Revision = commit.Revision
 	s.Latest.Set(next)
-	return nil
 }
 
 // Decode reads the records of a roster that is not running, as in a backup.
-func Decode(records map[string][]byte) (*State, error) { return new(Store).decode(nil, records) }
+func Decode(records map[string][]byte) (*State, error) { return decode(NewState(), records) }
 
 // decode keeps the pointer of each record that is unchanged, which is how
 // readers tell cheaply what did change.
-func (s *Store) decode(before *State, records map[string][]byte) (*State, error) {
-	if before == nil {
-		before = NewState()
-	}
-	next := NewState()
-	for key, record := range records {
-		unchanged := len(record) > 0 && bytes.Equal(record, s.records[key])
+func decode(before *State, changes map[string][]byte) (*State, error) {
+	next := before.Clone()
+	for key, record := range changes {
 		var err error
 		if id, ok := strings.CutPrefix(key, memberPrefix); ok {
-			next.Members[id], err = decodeRecord(record, unchanged, before.Members[id])
+			err = decodeRecord(next.Members, id, record)
 		} else if id, ok := strings.CutPrefix(key, tokenPrefix); ok {
-			next.Tokens[id], err = decodeRecord(record, unchanged, before.Tokens[id])
+			err = decodeRecord(next.Tokens, id, record)
 		} else if id, ok := strings.CutPrefix(key, kubeconfigPrefix); ok {
-			next.Kubeconfigs[id], err = decodeRecord(record, unchanged, before.Kubeconfigs[id])
+			err = decodeRecord(next.Kubeconfigs, id, record)
 		} else if key == clusterKey {
-			next.Cluster, err = decodeRecord(record, unchanged, before.Cluster)
+			cluster := map[string]*Cluster{}
+			err = decodeRecord(cluster, key, record)
+			next.Cluster = cluster[key]
 		}
 		if err != nil {
 			return nil, fmt.Errorf("roster record %s: %w", key, err)
@@ -139,12 +164,12 @@ func (s *Store) decode(before *State, records map[string][]byte) (*State, error)
 	return next, nil
 }
 
-func decodeRecord[T any](record []byte, unchanged bool, old *T) (*T, error) {
-	if unchanged {
-		return old, nil
+func decodeRecord[T any](into map[string]*T, id string, record []byte) error {
+	if delete(into, id); record == nil {
+		return nil
 	}
-	value := new(T)
-	return value, json.Unmarshal(record, value)
+	into[id] = new(T)
+	return json.Unmarshal(record, into[id])
 }
 
 // changes encodes the records that differ. One that was edited to the same

@@ -26,6 +26,9 @@ var Epoch = time.Date(2026, 3, 2, 12, 0, 0, 0, time.UTC)
 
 // Backend is a roster.Backend in memory. The zero value is empty.
 type Backend struct {
+	// Hearers are told of each commit.
+	Hearers []func(roster.Commit)
+
 	mu       sync.Mutex
 	records  map[string][]byte
 	revision int64
@@ -50,21 +53,17 @@ func (b *Backend) Revision(context.Context) (int64, error) {
 func (b *Backend) Load(context.Context) (roster.Snapshot, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.snapshot(), b.outage
-}
-
-func (b *Backend) snapshot() roster.Snapshot {
 	records := map[string][]byte{}
 	maps.Copy(records, b.records)
-	return roster.Snapshot{Records: records, Revision: b.revision}
+	return roster.Snapshot{Records: records, Revision: b.revision}, b.outage
 }
 
 // Commit implements roster.Backend.
-func (b *Backend) Commit(_ context.Context, revision int64, changes map[string][]byte) (int64, *roster.Snapshot, error) {
+func (b *Backend) Commit(_ context.Context, revision int64, changes map[string][]byte) (int64, bool, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.outage != nil || revision != b.revision {
-		return 0, new(b.snapshot()), b.outage
+		return b.revision, false, b.outage
 	}
 	if b.records == nil {
 		b.records = map[string][]byte{}
@@ -72,7 +71,10 @@ func (b *Backend) Commit(_ context.Context, revision int64, changes map[string][
 	maps.Copy(b.records, changes)
 	maps.DeleteFunc(b.records, func(_ string, record []byte) bool { return record == nil })
 	b.revision++
-	return b.revision, nil, nil
+	for _, hear := range b.Hearers {
+		hear(roster.Commit{Before: revision, Revision: b.revision, Changes: changes})
+	}
+	return b.revision, true, nil
 }
 
 // Slow is a Backend whose loads and commits each take a while. With Losing, another server then wins every commit.
@@ -91,9 +93,9 @@ func (s *Slow) Load(ctx context.Context) (roster.Snapshot, error) {
 }
 
 // Commit implements roster.Backend.
-func (s *Slow) Commit(ctx context.Context, revision int64, changes map[string][]byte) (int64, *roster.Snapshot, error) {
+func (s *Slow) Commit(ctx context.Context, revision int64, changes map[string][]byte) (int64, bool, error) {
 	if !latest.Sleep(ctx, s.Commits) {
-		return 0, nil, ctx.Err()
+		return 0, false, ctx.Err()
 	}
 	if s.Losing {
 		revision = -1
