@@ -146,6 +146,21 @@ ingress:
 	}
 }
 
+func TestPodsWithTheSamePoliciesShareTheirRules(t *testing.T) {
+	const pods, policies = 100, 300
+	w := &world{Policies: slices.Repeat([]policy{parsePolicy(t, `{policyTypes: [Ingress], ingress: [{ports: [{port: 80}]}]}`)}, policies)}
+	w.Policies = append(w.Policies, parsePolicy(t, `{policyTypes: [Ingress], podSelector: {matchLabels: {odd: "1"}}}`))
+	for i := range pods {
+		w.Pods = append(w.Pods, samplePod(1, i+2, "shop", labels.Set{"odd": fmt.Sprint(i % 2)}))
+	}
+	script := nft.Script(tables(sampleConfig, compile(sampleConfig, w, sandboxesOf(w.Pods...), nil))...)
+	for text, want := range map[string]int{"jump ingress_policy_": 2*policies + 1, "goto ingress_group_0": pods / 2, "goto ingress_group_1": pods / 2} {
+		if got := strings.Count(script, text); got != want {
+			t.Errorf("%q is there %d times, want %d", text, got, want)
+		}
+	}
+}
+
 // dice makes random clusters out of few enough names that selectors often match.
 type dice struct{ *rand.Rand }
 

@@ -48,7 +48,7 @@ func filter(table *nft.Table, config contract.PolicyConfig, judgements []judgeme
 	for d, side := range []struct{ name, own, other string }{ingress: {"ingress", "daddr", "saddr"}, egress: {"egress", "saddr", "daddr"}} {
 		dispatch := table.Chain(side.name, "")
 		verdicts := map[string][]string{}
-		written := map[*allowance]string{}
+		shared := sharedChains{table: table, config: config, prefix: side.name, policies: map[*allowance]string{}, groups: map[string]string{}}
 		for _, j := range judgements {
 			verdict := "accept"
 			if j.isolated(direction(d)) {
@@ -57,14 +57,7 @@ func filter(table *nft.Table, config contract.PolicyConfig, judgements []judgeme
 				for _, address := range j.addresses {
 					chain.Add("%s %s %s accept", familyOf(address), side.other, address) // itself, through a Service
 				}
-				for _, allowed := range j.selectedBy[d] {
-					if written[allowed] == "" {
-						written[allowed] = fmt.Sprintf("%s_policy_%d", side.name, len(written))
-						table.Chain(written[allowed], "").Rules = permitRules(config, allowed.permits)
-					}
-					chain.Add("jump %s comment %.120q", written[allowed], allowed.policy.Namespace+"/"+allowed.policy.Name)
-				}
-				chain.Add("drop")
+				chain.Add("goto %s", shared.group(j.selectedBy[d]))
 			}
 			for _, address := range j.addresses {
 				verdicts[familyOf(address)] = append(verdicts[familyOf(address)], address.String()+" : "+verdict)
@@ -83,6 +76,36 @@ func filter(table *nft.Table, config contract.PolicyConfig, judgements []judgeme
 			dispatch.Add("%s %s %s drop", family, side.own, unclaimed)
 		}
 	}
+}
+
+// sharedChains has one chain for each policy, and one for each set of policies that select a pod. Replicas share that, so
+// the rules grow with the sum of pods and policies and not with their product.
+type sharedChains struct {
+	table  *nft.Table
+	config contract.PolicyConfig
+	prefix string
+	// policies has the jump to each.
+	policies map[*allowance]string
+	// groups has their names by their jumps.
+	groups map[string]string
+}
+
+func (s sharedChains) group(selecting []*allowance) (name string) {
+	var jumps []string
+	for _, allowed := range selecting {
+		if s.policies[allowed] == "" {
+			chain := s.table.Chain(fmt.Sprintf("%s_policy_%d", s.prefix, len(s.policies)), "")
+			chain.Rules = permitRules(s.config, allowed.permits)
+			s.policies[allowed] = fmt.Sprintf("jump %s comment %.120q", chain.Name, allowed.policy.Namespace+"/"+allowed.policy.Name)
+		}
+		jumps = append(jumps, s.policies[allowed])
+	}
+	key := strings.Join(jumps, "\n")
+	if s.groups[key] == "" {
+		s.groups[key] = fmt.Sprintf("%s_group_%d", s.prefix, len(s.groups))
+		s.table.Chain(s.groups[key], "").Rules = append(jumps, "drop")
+	}
+	return s.groups[key]
 }
 
 func permitRules(config contract.PolicyConfig, permits []permit) (rules []string) {
