@@ -14,6 +14,9 @@ const (
 	OperationsPath = "/muster/v1/"
 )
 
+// SoleServerVariable names, to the controllers, a file that exists while no other member could run them.
+const SoleServerVariable = "MUSTER_SOLE_SERVER_FILE"
+
 // GateRoster is the file that tells the API server's gate what it needs of the roster.
 type GateRoster struct {
 	// Members has the ID of each live member.

@@ -150,9 +150,13 @@ func (e Etcd) Process(program string, client *Client) supervise.Process {
 			// Muster does the arithmetic. etcd's own would refuse even a learner while a member is down.
 			"strict-reconfig-check": "false",
 			// One roster transaction may sweep out many records.
-			"max-txn-ops":         "16384",
-			"enable-grpc-gateway": "false",
-			"log-level":           "warn",
+			"max-txn-ops": "16384",
+			// A write is safe once it is in the log, from which the database catches up after a crash. etcd would
+			// rewrite several of the database's pages, and sync them twice, for each. Readers copy the waiting ones.
+			"backend-batch-interval": "10s",
+			"backend-batch-limit":    "200",
+			"enable-grpc-gateway":    "false",
+			"log-level":              "warn",
 			// These keep the bookmarks of quiet watches, which go out once a minute, ahead of compaction.
 			// A consistent read asks for its own. Each wakes the API server once for every kind of object.
 			"watch-progress-notify-interval": "30s",

@@ -56,7 +56,7 @@ func (c ControlPlane) Controllers() supervise.Process {
 	}
 	pulse := ControllersSocket(c.Cache.Paths)
 	return supervise.Process{
-		Name: "controllers", Path: c.Program, Args: args, Env: []string{contract.PulseVariable + "=" + pulse},
+		Name: "controllers", Path: c.Program, Args: args, Env: []string{contract.PulseVariable + "=" + pulse, contract.SoleServerVariable + "=" + soleServerFile(c.Cache.Paths)},
 		Works: func(ctx context.Context) error { return supervise.PageIfServed(ctx, "unix", pulse, "/") },
 		Prepare: func(context.Context) error {
 			// With a file, the scheduler ignores the flag that names its credentials.

@@ -1,7 +1,9 @@
 package kube
 
 import (
+	"errors"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -48,10 +50,19 @@ func WriteGate(paths state.Paths, members *roster.State, presence roster.Presenc
 	for _, record := range members.EndingKubeconfigs(now) {
 		ending[record.ID] = "this kubeconfig ends at " + clock.Stamp(record.Expires) + "; `muster kubeconfig` on a server makes a new one"
 	}
-	return state.WriteJSON(gateFile(paths), contract.GateRoster{
+	return errors.Join(markSoleServer(paths, members), state.WriteJSON(gateFile(paths), contract.GateRoster{
 		Members: live, Names: names, RemovedNodes: removedNodes, Undeletable: undeletable, Revoked: revoked, Known: known, Ending: ending,
 		Addresses: ownAddresses(members), Kubeadm: members.Cluster.Settings.Runs(roster.Kubeadm),
-	})
+	}))
+}
+
+func soleServerFile(paths state.Paths) string { return paths.InRun("sole-server") }
+
+func markSoleServer(paths state.Paths, members *roster.State) error {
+	if len(members.Servers()) != 1 {
+		return os.RemoveAll(soleServerFile(paths))
+	}
+	return state.WriteFile(soleServerFile(paths), nil)
 }
 
 // ownAddresses has its pods' gateway for a member that shares its own, as behind two NATs, since that could lead to the wrong one.

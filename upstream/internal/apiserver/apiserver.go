@@ -95,7 +95,13 @@ func serve(ctx context.Context, opts *options.ServerRunOptions, roster *gate.Gat
 		c.Authentication.Authenticator = roster.AllowDiscovery(c.Authentication.Authenticator)
 		return stockChain(roster.Filter(withOperations(api, operations)), c)
 	}
+	spareTheDisk(config)
 	completed, err := config.Complete()
+	if err != nil {
+		return err
+	}
+	installOpenAPI := deferOpenAPIV2(core)
+	adoptHooks, err := startHooksEarly(ctx, core)
 	if err != nil {
 		return err
 	}
@@ -103,7 +109,8 @@ func serve(ctx context.Context, opts *options.ServerRunOptions, roster *gate.Gat
 	if err != nil {
 		return err
 	}
-	if err := server.GenericAPIServer.AddPostStartHook("muster/admin-binding", bindAdmins); err != nil {
+	aggregator := server.GenericAPIServer
+	if err := errors.Join(installOpenAPI(aggregator), adoptHooks(aggregator), aggregator.AddPostStartHook("muster/admin-binding", bindAdmins)); err != nil {
 		return err
 	}
 	prepared, err := server.PrepareRun()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -31,13 +32,14 @@ import (
 	scheduler "k8s.io/kubernetes/cmd/kube-scheduler/app"
 	scheduleroptions "k8s.io/kubernetes/cmd/kube-scheduler/app/options"
 
+	"muster/contract"
 	"muster/upstream/internal/metrics"
 	"muster/upstream/internal/pulse"
 )
 
-// A dead leader is replaced within leaseDuration plus a retry or two.
+// A dead leader is replaced within leaseDuration plus a retry or two. One that is cut off stops before that, after retryPeriod and renewDeadline.
 const (
-	leaseDuration = 9 * time.Second
+	leaseDuration = 10 * time.Second
 	renewDeadline = 8 * time.Second
 	retryPeriod   = 1500 * time.Millisecond
 	// A write that etcd forwarded to a dead leader is never answered, and must not use up the deadline.
@@ -166,13 +168,18 @@ func whileLeading(ctx context.Context, identity, kubeconfig string, election com
 	if err != nil {
 		return err
 	}
+	isSole := func() bool {
+		_, err := os.Stat(os.Getenv(contract.SoleServerVariable))
+		// A user who has set the lease's length gets that.
+		return err == nil && election.LeaseDuration.Duration == leaseDuration
+	}
 	ended := make(chan error, len(work)+1)
 	go leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
-		Lock: &resourcelock.LeaseLock{
+		Lock: &sparingLock{isSole: isSole, Interface: &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kube-controller-manager"},
 			Client:     client,
 			LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
-		},
+		}},
 		LeaseDuration: election.LeaseDuration.Duration, RenewDeadline: election.RenewDeadline.Duration, RetryPeriod: election.RetryPeriod.Duration, WatchDog: stuck,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) {

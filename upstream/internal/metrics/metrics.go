@@ -5,7 +5,10 @@ package metrics
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/tls"
+	certificates "crypto/x509"
 	"errors"
 	"io/fs"
 	"maps"
@@ -67,7 +70,7 @@ func (o *Options) Run(ctx context.Context) error {
 		return err
 	}
 	go usage.run(ctx)
-	return o.serve(ctx, server.PrepareRun().Handler, client)
+	return o.serve(ctx, server.PrepareRun().Handler)
 }
 
 // newAPIServer takes callers from the API server alone, and asks it what each may do.
@@ -111,7 +114,11 @@ func definitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefiniti
 
 // serve speaks TLS only because the API server shows who it is by a certificate.
 // The socket's place, which only root can write, is what vouches for this end.
-func (o *Options) serve(ctx context.Context, handler http.Handler, own *rest.Config) error {
+func (o *Options) serve(ctx context.Context, handler http.Handler) error {
+	certificate, err := selfSigned()
+	if err != nil {
+		return err
+	}
 	if err := os.Remove(o.socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -120,8 +127,19 @@ func (o *Options) serve(ctx context.Context, handler http.Handler, own *rest.Con
 		return err
 	}
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: headerTimeout, TLSConfig: &tls.Config{
-		MinVersion: tls.VersionTLS13, ClientAuth: tls.RequireAnyClientCert,
+		MinVersion: tls.VersionTLS13, ClientAuth: tls.RequireAnyClientCert, Certificates: []tls.Certificate{certificate},
 	}}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	return server.ServeTLS(listener, own.CertFile, own.KeyFile)
+	return server.ServeTLS(listener, "", "")
+}
+
+// selfSigned has a DNS name, without which the API server logs a warning at each call.
+func selfSigned() (tls.Certificate, error) {
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	template := &certificates.Certificate{DNSNames: []string{"metrics-server"}}
+	signed, err := certificates.CreateCertificate(rand.Reader, template, template, public, private)
+	return tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: private}, err
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +27,10 @@ func Main(components map[string]func() error) {
 	// Otherwise ps and top show every component under the program's file name.
 	// The name is a convenience, so a failure to set it stops nothing.
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
+	// Samples of the heap cost each process a megabyte or two. Only the kubelet serves them unasked.
+	if name != "kubelet" && !slices.ContainsFunc(os.Args, func(arg string) bool { return arg == "--profiling=true" || strings.HasPrefix(arg, "--enable-p") }) {
+		runtime.MemProfileRate = 0
+	}
 	go paceCollector()
 	// A connection must not outlive its certificate, and client-go would look for a new one only every five minutes.
 	transport.CertCallbackRefreshDuration = 3 * time.Second

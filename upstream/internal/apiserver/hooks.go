@@ -1,0 +1,58 @@
+package apiserver
+
+import (
+	"context"
+	"time"
+
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/kubernetes/cmd/kube-apiserver/app"
+	controlplane "k8s.io/kubernetes/pkg/controlplane/apiserver"
+	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
+	schedulingrest "k8s.io/kubernetes/pkg/registry/scheduling/rest"
+)
+
+// startHooksEarly runs upstream's hooks for the built-in roles and priority classes while the server is still being assembled.
+// Each sleeps for a second before its first try, which would otherwise hold up every start. Their requests wait at the
+// listener. adopt has the server's readiness wait for them, under their usual names.
+func startHooksEarly(ctx context.Context, config *genericapiserver.Config) (adopt func(*genericapiserver.GenericAPIServer) error, _ error) {
+	begun := map[string]genericapiserver.PostStartHookFunc{}
+	for _, provider := range []genericapiserver.PostStartHookProvider{rbacrest.RESTStorageProvider{}, schedulingrest.RESTStorageProvider{}} {
+		name, hook, err := provider.PostStartHook()
+		if err != nil {
+			return nil, err
+		}
+		if config.DisabledPostStartHooks.Has(name) {
+			continue
+		}
+		config.DisabledPostStartHooks.Insert(name)
+		early := make(chan error, 1)
+		go func() {
+			early <- hook(genericapiserver.PostStartHookContext{Context: ctx, LoopbackClientConfig: config.LoopbackClientConfig})
+		}()
+		begun[name] = func(started genericapiserver.PostStartHookContext) error {
+			if <-early == nil {
+				return nil
+			}
+			// On a slow machine it has run out of time before the server listened.
+			return hook(started)
+		}
+	}
+	return func(server *genericapiserver.GenericAPIServer) error {
+		for name, hook := range begun {
+			config.DisabledPostStartHooks.Delete(name)
+			if err := server.AddPostStartHook(name, hook); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, nil
+}
+
+// spareTheDisk slows two leases that upstream renews every ten seconds. The server's identity lasts an hour in any case,
+// and its address is read only by the proxy between servers of different versions, which needs --peer-ca-file.
+func spareTheDisk(config *app.Config) {
+	controlplane.IdentityLeaseRenewIntervalPeriod = 10 * time.Minute
+	if extra := &config.KubeAPIs.ControlPlane.Extra; extra.PeerProxy == nil {
+		extra.PeerEndpointReconcileInterval = 24 * time.Hour
+	}
+}
