@@ -51,6 +51,7 @@ func Run(ctx context.Context, options Options) error {
 	// client-go would print errors that it also returns.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	host.ResetProcess()
+	host.RelaxTimers()
 	go host.PaceCollector(ctx)
 	var removed identity.Removal
 	for {

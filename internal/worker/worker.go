@@ -83,6 +83,13 @@ func (w *Worker) runPods(ctx context.Context) error {
 	if network.NoDNS || w.Excluded.Get() {
 		podnet.EndDNS(w.Node.Paths)
 	}
+	famine := host.NewFamine()
+	w.keep(ctx, "memory", loop.HealthInterval, func(context.Context) error {
+		if done := famine.Relieve(); done != "" {
+			w.Env.Log.Warn(done)
+		}
+		return nil
+	})
 	w.keepMesh(ctx, network)
 	resolvConf, err := w.startNetwork(ctx, machineNetwork{network}, w.keepTables(ctx, network))
 	if err != nil || w.startRuntime(ctx, runtime) != nil {

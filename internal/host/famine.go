@@ -1,0 +1,134 @@
+package host
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// With no swap, a pod that takes all memory makes the kernel drop every program's code and read it again, over and
+// over. That counts as progress, so the kernel kills nothing, and the node stands still for minutes.
+const (
+	// leastSpare is the kubelet's own threshold, which it looks at too seldom.
+	leastSpare = 100 << 20
+	// rereadsPerSecond is far above what a node does that is merely full, and within what an SD card can.
+	rereadsPerSecond = 100
+)
+
+// memory is how a machine, or the container that stands in for one, is doing.
+type memory struct {
+	// spare is what is free or could be freed, in bytes. rereads counts the pages that programs have had to wait for.
+	spare, rereads int64
+	at             time.Time
+}
+
+// figuresIn reads a file whose lines each have a name and a number.
+func figuresIn(root fs.FS, name string) map[string]int64 {
+	text, _ := readText(root, name)
+	figures := map[string]int64{}
+	for line := range strings.Lines(text) {
+		if words := strings.Fields(line); len(words) > 1 {
+			figures[strings.TrimSuffix(words[0], ":")], _ = strconv.ParseInt(words[1], 10, 64)
+		}
+	}
+	return figures
+}
+
+func numberIn(root fs.FS, name string) (number int64, found bool) {
+	text, _ := readText(root, name)
+	number, err := strconv.ParseInt(text, 10, 64)
+	return number, err == nil
+}
+
+// cgroupMemory has the names of each version of cgroups. noSwap is a file that then holds 0.
+var cgroupMemory = []struct{ dir, limit, usage, noSwap, prefix string }{
+	{"sys/fs/cgroup/", "memory.max", "memory.current", "memory.swap.max", ""},
+	{"sys/fs/cgroup/memory/", "memory.limit_in_bytes", "memory.usage_in_bytes", "memory.swappiness", "total_"},
+}
+
+// readMemory returns false while there is enough.
+func readMemory(root fs.FS) (now memory, short bool) {
+	info := figuresIn(root, "proc/meminfo")
+	swap := info["SwapFree"] << 10
+	if now.spare = (info["MemFree"]+info["Active(file)"]+info["Inactive(file)"])<<10 + swap; info["MemTotal"] > 0 && now.spare < leastSpare {
+		now.rereads = figuresIn(root, "proc/vmstat")["pgmajfault"]
+		return now, true
+	}
+	for _, c := range cgroupMemory {
+		if limit, limited := numberIn(root, c.dir+c.limit); limited && limit < info["MemTotal"]<<10 {
+			if allowed, said := numberIn(root, c.dir+c.noSwap); said && allowed == 0 {
+				swap = 0
+			}
+			used, _ := numberIn(root, c.dir+c.usage)
+			stat := figuresIn(root, c.dir+"memory.stat")
+			now.spare, now.rereads = limit-used+stat[c.prefix+"active_file"]+stat[c.prefix+"inactive_file"]+swap, stat[c.prefix+"pgmajfault"]
+		}
+	}
+	return now, info["MemTotal"] > 0 && now.spare < leastSpare
+}
+
+// Famine ends such a standstill, by killing the process that the kernel would have, if that is a pod's.
+type Famine struct{ last memory }
+
+// NewFamine locks this program's code as it is used, so that it can still run then.
+func NewFamine() *Famine {
+	maps, _ := readText(machine, "proc/self/maps")
+	const codeAndConstants, lockOnFault = 2, 1
+	for _, line := range strings.SplitN(maps+"\n\n", "\n", codeAndConstants+1)[:codeAndConstants] {
+		var start, end uintptr
+		if _, err := fmt.Sscanf(line, "%x-%x", &start, &end); err == nil {
+			_, _, _ = unix.Syscall(unix.SYS_MLOCK2, start, end-start, lockOnFault)
+		}
+	}
+	return &Famine{}
+}
+
+// Relieve is to be called every few seconds. It returns a sentence if it has killed a process.
+func (f *Famine) Relieve() (done string) {
+	if !f.hasCome(machine, time.Now()) {
+		return ""
+	}
+	all, _ := listProcesses()
+	victim, pod := firstVictim(machine, all)
+	if pod == "" {
+		return ""
+	}
+	name, _ := readText(machine, fmt.Sprintf("proc/%d/comm", victim.pid))
+	victim.send(os.Kill)
+	// Programs now read their code back, which must not pass for more of the same.
+	f.last = memory{}
+	return fmt.Sprintf("memory has run out, and the machine stands still: killed %q in %s", name, pod)
+}
+
+func (f *Famine) hasCome(root fs.FS, at time.Time) bool {
+	before := f.last
+	now, short := readMemory(root)
+	if now.at, f.last = at, (memory{}); !short {
+		return false
+	}
+	f.last = now
+	return !before.at.IsZero() && float64(now.rereads-before.rereads) > rereadsPerSecond*at.Sub(before.at).Seconds()
+}
+
+// firstVictim returns the process with the highest score, and words for its pod, which are empty if it is in none.
+func firstVictim(root fs.FS, all []process) (victim process, pod string) {
+	var highest int64
+	for _, p := range all {
+		if score, _ := numberIn(root, fmt.Sprintf("proc/%d/oom_score", p.pid)); score > highest && !p.exited {
+			victim, highest = p, score
+		}
+	}
+	groups, _ := readText(root, fmt.Sprintf("proc/%d/cgroup", victim.pid))
+	_, below, _ := strings.Cut(groups, ":/kubepods")
+	for folder := range strings.SplitSeq(strings.SplitN(below, "\n", 2)[0], "/") {
+		if _, uid, found := strings.Cut(strings.ReplaceAll(folder, "kubepods", ""), "pod"); found {
+			return victim, "the pod with the UID " + strings.NewReplacer("_", "-", ".slice", "").Replace(uid)
+		}
+	}
+	return victim, ""
+}
