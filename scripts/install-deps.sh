@@ -4,7 +4,7 @@
 # With GOARCH set to another architecture it adds the cross tools.
 set -eu
 
-packages="gcc libc6-dev pkg-config libseccomp-dev nftables iproute2 util-linux busybox-static strace mmdebstrap openssh-client libwrap0 sudo iptables zstd"
+packages="gcc libc6-dev pkg-config libseccomp-dev nftables iproute2 util-linux busybox-static strace mmdebstrap openssh-client libwrap0 sudo iptables zstd e2fsprogs"
 # Only the tests need these, and they are large.
 [ "${1:-}" != tests ] || packages="$packages chromium chromium-driver fonts-dejavu-core node-typescript"
 [ "${1:-}" != long-tests ] || packages="$packages btrfs-progs xfsprogs rpm libyajl2 iperf3 wireguard-tools restic rsync openssl"

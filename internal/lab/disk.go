@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -11,14 +12,17 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"muster/internal/finding"
 	"muster/internal/state"
 )
 
 // The parts of a host's directory.
 const (
-	diskDir    = "disk"
-	logsDir    = "logs"
+	diskDir = "disk"
+	logsDir = "logs"
+	// overlayDir is on the disk.
 	overlayDir = "overlay-work"
 )
 
@@ -35,18 +39,18 @@ func (host *Host) inDir(parts ...string) string {
 	return host.lab.InDir("hosts", host.name, filepath.Join(parts...))
 }
 
-func (host *Host) prepareDisk(r *record, h *hostRecord) error {
+func (host *Host) prepareDisk(r *record, h *hostRecord, disk string) error {
 	// The overlay is mounted volatile, and refuses a work directory that was used before.
-	if err := os.RemoveAll(host.inDir(overlayDir)); err != nil {
+	if err := os.RemoveAll(filepath.Join(disk, overlayDir)); err != nil {
 		return err
 	}
-	for _, dir := range []string{logsDir, overlayDir + overlaid[0], overlayDir + overlaid[1]} {
-		if err := os.MkdirAll(host.inDir(dir), 0o700); err != nil {
-			return state.ExplainWrite(host.inDir(dir), err)
+	for _, dir := range []string{host.inDir(logsDir), host.inDir(diskDir), filepath.Join(disk, overlayDir, overlaid[0]), filepath.Join(disk, overlayDir, overlaid[1])} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return state.ExplainWrite(dir, err)
 		}
 	}
 	for folder, mode := range diskFolders {
-		dir := host.inDir(diskDir, folder)
+		dir := filepath.Join(disk, folder)
 		if err := errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, mode)); err != nil {
 			return state.ExplainWrite(dir, err)
 		}
@@ -59,7 +63,7 @@ func (host *Host) prepareDisk(r *record, h *hostRecord) error {
 		"machine-id":  fmt.Sprintf("%x\n", machineID),
 		"resolv.conf": resolvConf(r, h),
 	} {
-		path := host.inDir(diskDir, "etc", name)
+		path := filepath.Join(disk, "etc", name)
 		if _, err := os.Lstat(path); err == nil {
 			continue
 		}
@@ -67,7 +71,15 @@ func (host *Host) prepareDisk(r *record, h *hostRecord) error {
 			return state.ExplainWrite(path, err)
 		}
 	}
-	return nil
+	if h.Drive == "" {
+		return nil
+	}
+	root, err := os.Open(disk)
+	if err != nil {
+		return err
+	}
+	defer closeQuietly(root)
+	return unix.Syncfs(int(root.Fd()))
 }
 
 // resolvConf names the uplink's name servers. Without any it names the gateway,
@@ -99,7 +111,15 @@ func (host *Host) Files() (*os.Root, error) {
 	if err == nil {
 		closeQuietly(root)
 	}
-	return os.OpenRoot(host.inDir(diskDir))
+	if h.Drive == "" {
+		return os.OpenRoot(host.inDir(diskDir))
+	}
+	drive, err := host.mountDrive(h)
+	if err != nil {
+		return nil, err
+	}
+	defer closeQuietly(drive)
+	return os.OpenRoot(drive.Name())
 }
 
 func relative(path string) string { return filepath.Join(".", filepath.Clean("/"+path)) }
@@ -151,7 +171,25 @@ func (host *Host) WriteFile(path string, content io.Reader, mode fs.FileMode) er
 	if err = errors.Join(err, file.Close()); err != nil {
 		return errors.Join(state.ExplainWrite("/"+path, err), root.Remove(partial))
 	}
-	return root.Rename(partial, path)
+	return cmp.Or(root.Rename(partial, path), host.keep(root, path))
+}
+
+// keep has what the lab itself has written to a drive outlast a power cut.
+func (host *Host) keep(root *os.Root, path string) error {
+	_, h, err := host.load()
+	if err != nil || h.Drive == "" {
+		return err
+	}
+	for _, name := range []string{path, filepath.Dir(path)} {
+		file, err := root.Open(name)
+		if err == nil {
+			err = errors.Join(file.Sync(), file.Close())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func hostOwns(path string) bool {
@@ -186,6 +224,9 @@ func (host *Host) CopyDiskFrom(source *Host) error {
 		return finding.New(finding.ConfigInvalid, "%s cannot take a copy of its own disk", host.name).WithFix("name another host")
 	}
 	return host.update(func(r *record, h *hostRecord) error {
+		if from := r.host(source.name); h.Drive != "" || from != nil && from.Drive != "" {
+			return finding.New(finding.ConfigInvalid, "a drive cannot be copied").WithFix("use hosts that have none")
+		}
 		if err := host.powerOff(r, h); err != nil {
 			return err
 		}

@@ -33,9 +33,10 @@ type Host struct {
 }
 
 type hostSpec struct {
-	hostname, twin, binary, router string
-	family                         Family
-	segment                        Segment
+	hostname, twin, binary, router, drive string
+	family                                Family
+	size                                  Size
+	segment                               Segment
 }
 
 // HostOption makes a host differ from the usual.
@@ -79,7 +80,7 @@ func (l *Lab) AddHost(name string, options ...HostOption) (*Host, error) {
 		if err != nil {
 			return err
 		}
-		return host.boot(r, h)
+		return host.bootAfresh(r, h)
 	})
 	if err != nil {
 		return nil, err
@@ -97,7 +98,7 @@ func (r *record) admit(name string, spec hostSpec, fresh Hardware) (*hostRecord,
 	}
 	h := &hostRecord{
 		Name: name, Hostname: cmp.Or(spec.hostname, name), Hardware: fresh, Binary: cmp.Or(spec.binary, r.Binary),
-		Family: cmp.Or(spec.family, r.Family), Segment: cmp.Or(spec.segment, LAN),
+		Family: cmp.Or(spec.family, r.Family), Segment: cmp.Or(spec.segment, LAN), Drive: spec.drive, Size: spec.size,
 	}
 	const longestHostname = 64
 	if len(h.Hostname) > longestHostname || strings.ContainsAny(h.Hostname, "\x00\n") {

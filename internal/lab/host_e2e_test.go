@@ -162,3 +162,27 @@ func TestPowerAndDisks(t *testing.T) {
 	}
 	wantOutput(t, addHost(t, l, "twin", WithHardwareOf("a1")), hardware, before)
 }
+
+func TestDriveKeepsOnlyWhatWasSynced(t *testing.T) {
+	host := addHost(t, newLab(t, IPv4), "a1", WithDrive())
+	check(t, host.WriteFile("/root/given", strings.NewReader("given"), 0o600))
+	before, err := host.Wear()
+	check(t, err)
+	for _, folder := range []string{"/var/lib", "/etc"} {
+		// The second is the planted fault: it replaces a file as the first does, but for one sync.
+		shell(t, host, `cd "$1"; echo old | tee careful >careless; sync careful careless .
+			echo new >a; sync a; mv a careful; sync .
+			echo new >b; mv b careless; sync .`, folder)
+	}
+	if after, err := host.Wear(); err != nil || after.Syncs < before.Syncs+6 || after.Bytes <= before.Bytes {
+		t.Errorf("the wear went from %+v to %+v, %v", before, after, err)
+	}
+	check(t, host.PowerOff())
+	if kept, err := host.ReadFile("/root/given"); string(kept) != "given" {
+		t.Errorf("while it is off, its drive has %q, %v", kept, err)
+	}
+	check(t, host.Boot())
+	wantOutput(t, host, "echo $(cat /var/lib/careful /etc/careful), $(cat /var/lib/careless /etc/careless | wc -c)", "new new, 0")
+	check(t, host.Reimage())
+	wantOutput(t, host, "ls /var/lib /root | grep -c 'careful\\|given' || true", "0")
+}

@@ -69,7 +69,7 @@ func (m *mounter) write(path, content string, mode fs.FileMode) {
 
 // furnish arranges the mounts of a new host. The calling thread is in the
 // host's namespaces, where nothing propagates to the real machine.
-func furnish(hostDir string, h *hostRecord, groups cgroups) error {
+func furnish(hostDir string, h *hostRecord, groups cgroups, drive *os.File) error {
 	var m mounter
 	unix.Umask(0o022) // this thread's alone
 	// The host's directory is about to be covered, and stays reachable only as
@@ -80,7 +80,7 @@ func furnish(hostDir string, h *hostRecord, groups cgroups) error {
 	m.write(binDir+"/muster", "", 0o755)
 	m.bind(h.Binary, binDir+"/muster")
 	m.readOnly(binDir + "/muster")
-	m.mountDisk()
+	m.mountDisk(drive)
 	m.mountSys(groups)
 	m.fakeDMI(h.Hardware)
 	m.guardSettings()
@@ -91,14 +91,25 @@ func furnish(hostDir string, h *hostRecord, groups cgroups) error {
 	return m.err
 }
 
-func (m *mounter) mountDisk() {
+func (m *mounter) mountDisk(drive *os.File) {
+	// Without volatile, each power cut would sync the real machine's whole disk.
+	options := ",index=off,volatile"
+	if drive != nil {
+		options = ",index=off"
+		m.do(func() error {
+			return unix.MoveMount(int(drive.Fd()), "", unix.AT_FDCWD, diskDir, unix.MOVE_MOUNT_F_EMPTY_PATH)
+		})
+	}
 	for folder := range diskFolders {
 		if slices.Contains(overlaid, folder) {
-			// Without volatile, each power cut would sync the real machine's whole disk.
-			m.mount("overlay", folder, "overlay", 0, "lowerdir="+folder+",upperdir="+diskDir+folder+",workdir="+overlayDir+folder+",index=off,volatile")
+			m.mount("overlay", folder, "overlay", 0, "lowerdir="+folder+",upperdir="+diskDir+folder+",workdir="+diskDir+"/"+overlayDir+folder+options)
 		} else if _, err := os.Stat(folder); err == nil {
 			m.bind(diskDir+folder, folder)
 		}
+	}
+	if drive != nil {
+		// The kubelet measures a disk at its first mount, and this one is now covered.
+		m.do(func() error { return unix.Unmount(diskDir, unix.MNT_DETACH) })
 	}
 	m.mkdir(LogDir)
 	m.bind(logsDir, LogDir)

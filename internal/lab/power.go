@@ -35,11 +35,23 @@ func (host *Host) boot(r *record, h *hostRecord) error {
 }
 
 func (host *Host) powerOn(r *record, h *hostRecord) (err error) {
-	if err := host.prepareDisk(r, h); err != nil {
+	disk := host.inDir(diskDir)
+	var drive *os.File
+	if h.Drive != "" {
+		if drive, err = host.mountDrive(h); err != nil {
+			return err
+		}
+		defer closeQuietly(drive)
+		disk = drive.Name()
+	}
+	if err := host.prepareDisk(r, h, disk); err != nil {
 		return err
 	}
 	groups := r.Cgroups.child(h.Name)
 	if err := groups.create(); err != nil {
+		return err
+	}
+	if err := groups.holdTo(h.Size); err != nil {
 		return err
 	}
 	// The cgroup namespace is rooted where its maker stands, so it has to come
@@ -56,7 +68,7 @@ func (host *Host) powerOn(r *record, h *hostRecord) (err error) {
 		if err := syscall.Sethostname([]byte(h.Hostname)); err != nil {
 			return err
 		}
-		return furnish(host.inDir(), h, groups)
+		return furnish(host.inDir(), h, groups, drive)
 	})
 	if err != nil {
 		return err
@@ -64,7 +76,7 @@ func (host *Host) powerOn(r *record, h *hostRecord) (err error) {
 	return host.lab.plug(r, h)
 }
 
-// PowerOff cuts the host's power. The disk keeps what was written to it.
+// PowerOff cuts the host's power. Its disk keeps all that was written to it, and a drive only what was synced or is old.
 func (host *Host) PowerOff() error { return host.update(host.powerOff) }
 
 func (host *Host) powerOff(r *record, h *hostRecord) error {
@@ -75,11 +87,12 @@ func (host *Host) powerOff(r *record, h *hostRecord) error {
 			return err
 		}
 	}
+	cutDrive := holdDrive(h)
 	if err := h.Init.Signal(syscall.SIGKILL); err != nil && !errors.Is(err, os.ErrProcessDone) {
-		return err
+		return errors.Join(err, cutDrive())
 	}
 	h.Init = Process{}
-	return r.Cgroups.child(h.Name).destroy()
+	return errors.Join(r.Cgroups.child(h.Name).destroy(), cutDrive())
 }
 
 // Reboot is a power cut followed by a boot.
@@ -97,9 +110,17 @@ func (host *Host) Reimage() error {
 		if err := host.powerOff(r, h); err != nil {
 			return err
 		}
-		if err := os.RemoveAll(host.inDir(diskDir)); err != nil {
-			return err
-		}
-		return host.boot(r, h)
+		return host.bootAfresh(r, h)
 	})
+}
+
+func (host *Host) bootAfresh(r *record, h *hostRecord) error {
+	err := os.RemoveAll(host.inDir(diskDir))
+	if err == nil && h.Drive != "" {
+		err = host.formatDrive(h)
+	}
+	if err != nil {
+		return err
+	}
+	return host.boot(r, h)
 }

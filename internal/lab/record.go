@@ -42,6 +42,8 @@ type hostRecord struct {
 	Hostname string   `json:"hostname"`
 	Hardware Hardware `json:"hardware"`
 	Binary   string   `json:"binary"`
+	Size     Size     `json:"size,omitzero"`
+	Drive    string   `json:"drive,omitempty"`
 	Family   Family   `json:"family"`
 	Segment  Segment  `json:"segment"`
 	Router   string   `json:"router,omitempty"`

@@ -35,10 +35,10 @@ func addons(ctx context.Context, r *round) error {
 }
 
 func (r *round) startPair(ctx context.Context, name string, flags ...string) (p pair, err error) {
-	if p.server, err = r.subject.addHost(r.lab, "s-"+name, r.archive); err != nil {
+	if p.server, err = r.addHost("s-" + name); err != nil {
 		return p, err
 	}
-	if p.agent, err = r.subject.addHost(r.lab, "a-"+name, r.archive); err != nil {
+	if p.agent, err = r.addHost("a-" + name); err != nil {
 		return p, err
 	}
 	if err := cluster.Start(p.server, cluster.Server, "", flags...); err != nil {

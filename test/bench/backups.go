@@ -25,7 +25,7 @@ const (
 
 // backups grows a cluster, and at each size takes a backup and brings it up on an empty machine.
 func backups(ctx context.Context, r *round) error {
-	server, err := r.subject.addHost(r.lab, "s1", r.archive)
+	server, err := r.addHost("s1")
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (r *round) backUpAndRestore(ctx context.Context, server *lab.Host, size str
 	if err := r.streamed(ctx, "backup-"+size, server, "muster", "backup", "create", "--file", backupPath); err != nil {
 		return err
 	}
-	spare, err := r.subject.addHost(r.lab, "spare-"+size, r.archive)
+	spare, err := r.addHost("spare-" + size)
 	if err != nil {
 		return err
 	}

@@ -22,8 +22,8 @@ func newKubeadm(programs string) *kubeadm {
 
 func (*kubeadm) name() string { return "kubeadm" }
 
-func (k *kubeadm) addHost(l *lab.Lab, name, archive string) (*lab.Host, error) {
-	host, err := l.AddHost(name)
+func (k *kubeadm) addHost(l *lab.Lab, name, archive string, options ...lab.HostOption) (*lab.Host, error) {
+	host, err := l.AddHost(name, options...)
 	if err != nil {
 		return nil, err
 	}
@@ -33,6 +33,8 @@ func (k *kubeadm) addHost(l *lab.Lab, name, archive string) (*lab.Host, error) {
 }
 
 func (k *kubeadm) startServer(host *lab.Host) error { return k.StartServer(host) }
+
+func (k *kubeadm) startAtBoot(host *lab.Host) error { return k.StartAtBoot(host) }
 
 func (k *kubeadm) prepareJoin(ctx context.Context, role cluster.Role, host, server *lab.Host) (func() error, error) {
 	return k.PrepareJoin(ctx, role, host, server)

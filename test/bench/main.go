@@ -40,9 +40,9 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"speed", inTurns(speed)}, {"idle", idle}, {"download", download},
+	{"speed", inTurns(speed)}, {"idle", idle}, {"one-core", inTurns(oneCore)}, {"power-on", inTurns(powerOn)}, {"wear", wear}, {"download", download},
 	{"servers", ofMuster(threeServers)}, {"refusals", once(refusals)}, {"membership", once(membership)},
-	{"addons", once(addons)}, {"backups", once(backups)}, {"apply", once(apply)}, {"scale", scale},
+	{"addons", once(addons)}, {"backups", once(backups)}, {"apply", once(apply)}, {"scale", scale}, {"counts", counts},
 	{"mesh-speed", once(meshSpeed)}, {"mesh-paths", once(meshPaths)},
 	{"volumes", once(volumesOf(oneGigabyte, smallFiles))}, {"large-volume", once(volumesOf(tenGigabytes))}, {"lost-node", once(lostNode)},
 	{"migrate", migration}, {"upgrade", once(upgrade)},
@@ -58,7 +58,7 @@ func main() {
 	flag.StringVar(&b.output, "o", "build/bench.json", "the file for the medians")
 	flag.StringVar(&b.chart, "chart", "build/bench.svg", "the file for a chart of the ratios")
 	flag.StringVar(&b.family, "ip-family", "ipv4", "ipv4, ipv6 or dual; kubeadm and scale need ipv4")
-	flag.IntVar(&b.rounds, "rounds", 5, "how many times to measure speed, idle and servers, at most 10")
+	flag.IntVar(&b.rounds, "rounds", 5, "how many times to measure speed, idle, one-core, power-on and servers, at most 10")
 	flag.DurationVar(&b.idle, "idle", 2*time.Minute, "how long a cluster idles before its memory is measured")
 	agents := flag.Int("agents", 0, "simulate this many agents in the scenario scale, at most 4000, and not 100 and 1000")
 	peer := flag.String("peer", "", "the folder of kubeadm's programs; without it, Muster is measured alone")

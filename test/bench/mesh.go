@@ -150,7 +150,7 @@ func meshSpeed(ctx context.Context, r *round) error {
 }
 
 func (r *round) startLoneServer(ctx context.Context) (*lab.Host, error) {
-	server, err := r.subject.addHost(r.lab, "s1", r.archive)
+	server, err := r.addHost("s1")
 	if err == nil {
 		_, err = r.elapsed(ctx, "s1", server, func() error { return cluster.Start(server, cluster.Server, "", "--disable-agent") }, logged(server, "is ready"))
 	}

@@ -43,15 +43,20 @@ const (
   spec: {containers: [{name: c, image: "` + image.Name + `"}]}}}}` + webService
 )
 
+func serviceAt(node *lab.Host) (url string, _ error) {
+	address, err := peer.AddressOf(node)
+	return "http://" + netip.AddrPortFrom(address, servicePort).String(), err
+}
+
 // asker calls the Service at a node's port, on a new connection each time.
 func asker(client, node *lab.Host) func() error {
-	address, err := peer.AddressOf(node)
+	url, err := serviceAt(node)
 	web := http.Client{Timeout: time.Second, Transport: &http.Transport{DialContext: client.Dial, DisableKeepAlives: true}}
 	return func() error {
 		if err != nil {
 			return err
 		}
-		response, err := web.Get("http://" + netip.AddrPortFrom(address, servicePort).String())
+		response, err := web.Get(url)
 		if err == nil {
 			err = response.Body.Close()
 		}
@@ -138,7 +143,7 @@ func migration(ctx context.Context, b *run) error {
 }
 
 func (r *round) migrate(ctx context.Context, count int) error {
-	host, err := r.subject.addHost(r.lab, "s1", r.archive)
+	host, err := r.addHost("s1")
 	client, clientErr := r.lab.AddHost("client")
 	if err = errors.Join(err, clientErr); err != nil {
 		return err

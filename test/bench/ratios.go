@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"io"
+	"math"
+	"slices"
 	"strings"
 
 	"muster/internal/cli/console"
@@ -16,9 +18,13 @@ type target struct {
 	moreIsBetter bool
 }
 
+// serverJoin is compared with kubeadm's fastest round, since its others wait for a retry.
+const serverJoin = "server-join"
+
 var targets = []target{
-	{"first-pod", 0.45, false}, {"agent-join", 1, false}, {"server-join", 0.4, false},
-	{"server-memory", 0.6, false}, {"agent-memory", 1, false}, {"idle-cpu", 0.7, false},
+	{"first-pod", 0.3, false}, {"first-pod-one-core", 0.4, false}, {"agent-join", 0.6, false}, {serverJoin, 0.5, false}, {"power-on", 0.5, false},
+	{"server-memory", 0.5, false}, {"agent-memory", 0.7, false}, {"idle-cpu", 0.4, false},
+	{"idle-writes/1", 0.2, false}, {"idle-syncs/1", 0.2, false}, {"idle-writes/3", 0.5, false}, {"idle-syncs/3", 0.5, false},
 	{"api-p99", 1.1, false}, {"api-throughput", 0.9, true}, {"cp-speed", 0.9, true},
 }
 
@@ -43,7 +49,11 @@ func (r *results) compare() (compared []comparison) {
 	for _, s := range r.all {
 		for _, t := range targets {
 			if s.figure == t.figure && s.part == "" && s.subject == "kubeadm" {
-				compared = append(compared, comparison{t, s.unit, medians[t.figure]["muster"], medians[t.figure]["kubeadm"]})
+				theirs := medians[t.figure]["kubeadm"]
+				if t.figure == serverJoin {
+					theirs = math.Round(slices.Min(s.samples)*100) / 100
+				}
+				compared = append(compared, comparison{t, s.unit, medians[t.figure]["muster"], theirs})
 			}
 		}
 	}

@@ -26,6 +26,12 @@ type round struct {
 	number  int
 	lab     *lab.Lab
 	subject subject
+	// hostOptions are for each of its hosts.
+	hostOptions []lab.HostOption
+}
+
+func (r *round) addHost(name string) (*lab.Host, error) {
+	return r.subject.addHost(r.lab, name, r.archive, r.hostOptions...)
 }
 
 func (b *run) newRound(number int, who subject) (*round, error) {

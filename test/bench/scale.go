@@ -42,7 +42,7 @@ func scale(ctx context.Context, b *run) error {
 
 func (r *round) startServers(ctx context.Context) (servers []*lab.Host, err error) {
 	for _, name := range []string{"s1", "s2", "s3"} {
-		host, err := r.subject.addHost(r.lab, name, r.archive)
+		host, err := r.addHost(name)
 		if err != nil {
 			return nil, err
 		}

@@ -53,7 +53,7 @@ func statusOf(ctx context.Context, host *lab.Host) (status serverStatus, err err
 func threeServers(ctx context.Context, r *round) error {
 	var hosts []*lab.Host
 	for _, name := range []string{"s1", "s2", "s3", "a1"} {
-		host, err := r.subject.addHost(r.lab, name, r.archive)
+		host, err := r.addHost(name)
 		if err != nil {
 			return err
 		}
@@ -64,7 +64,7 @@ func threeServers(ctx context.Context, r *round) error {
 		return err
 	}
 	for i, figure := range []string{"second-server-join", "third-server-join"} {
-		if err := r.joinServer(ctx, figure, servers[0], servers[i+1]); err != nil {
+		if err := r.timeServerJoin(ctx, figure, servers[0], servers[i+1]); err != nil {
 			return err
 		}
 		r.results.setLimit(figure, 7)

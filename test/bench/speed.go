@@ -41,32 +41,39 @@ func speed(ctx context.Context, r *round) error {
 	defer p.api.Close()
 	r.results.add("first-pod", "s", r.subject.name(), p.firstPod.Seconds())
 	r.results.add("agent-join", "s", r.subject.name(), p.agentJoin.Seconds())
-	second, err := r.subject.addHost(r.lab, "s2", r.archive)
+	second, err := r.addHost("s2")
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(r.loadAPI(ctx, p), r.copyToPod(ctx, p)); err != nil {
 		return err
 	}
-	return r.joinServer(ctx, "server-join", p.server, second)
+	return r.timeServerJoin(ctx, serverJoin, p.server, second)
 }
 
-func (r *round) growPair(ctx context.Context) (p pair, err error) {
-	if p.server, err = r.subject.addHost(r.lab, "s1", r.archive); err != nil {
+func (p *pair) createPod(ctx context.Context, on *lab.Host) error {
+	return p.api.Call(ctx, http.MethodPost, podsPath, image.Pod{Name: on.Name(), ScheduledOn: on.Name()}.Manifest(), nil)
+}
+
+// found returns a pair that has only its server yet.
+func (r *round) found(ctx context.Context) (p pair, err error) {
+	if p.server, err = r.addHost("s1"); err != nil {
 		return p, err
 	}
-	if p.agent, err = r.subject.addHost(r.lab, "a1", r.archive); err != nil {
-		return p, err
-	}
-	createPod := func(on *lab.Host) error {
-		return p.api.Call(ctx, http.MethodPost, podsPath, image.Pod{Name: on.Name(), ScheduledOn: on.Name()}.Manifest(), nil)
-	}
-	if p.firstPod, err = r.elapsed(ctx, "the first pod", p.server,
+	p.firstPod, err = r.elapsed(ctx, "the first pod", p.server,
 		func() error { return r.subject.startServer(p.server) },
 		func() (err error) { p.api, err = r.subject.openAPI(p.server); return err },
-		func() error { return createPod(p.server) },
-		func() error { return podRunning(ctx, p.api, p.server.Name()) },
-	); err != nil {
+		func() error { return p.createPod(ctx, p.server) },
+		func() error { return podRunning(ctx, p.api, p.server.Name()) })
+	return p, err
+}
+
+func (r *round) growPair(ctx context.Context) (pair, error) {
+	p, err := r.found(ctx)
+	if err != nil {
+		return p, err
+	}
+	if p.agent, err = r.addHost("a1"); err != nil {
 		return p, err
 	}
 	if err := r.settle(ctx, p); err != nil {
@@ -79,7 +86,7 @@ func (r *round) growPair(ctx context.Context) (p pair, err error) {
 	// A pod that waited for its node would be in the scheduler's backoff, which is no part of the join.
 	if p.agentJoin, err = r.elapsed(ctx, "the agent's first pod", p.agent, join,
 		func() error { return p.api.NodeReady(ctx, p.agent.Name()) },
-		func() error { return createPod(p.agent) },
+		func() error { return p.createPod(ctx, p.agent) },
 		func() error { return podRunning(ctx, p.api, p.agent.Name()) },
 	); err != nil {
 		return p, err
@@ -111,13 +118,21 @@ func podsReady(ctx context.Context, api *cluster.API) error {
 	return err
 }
 
-func (r *round) joinServer(ctx context.Context, figure string, first, newcomer *lab.Host) error {
+func (r *round) joinServer(ctx context.Context, first, newcomer *lab.Host) (time.Duration, error) {
 	join, err := r.subject.prepareJoin(ctx, cluster.Server, newcomer, first)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	latest.Sleep(ctx, settling)
-	return r.timed(ctx, figure, newcomer, join, func() error { return r.subject.serves(ctx, newcomer) })
+	return r.elapsed(ctx, "the join of "+newcomer.Name(), newcomer, join, func() error { return r.subject.serves(ctx, newcomer) })
+}
+
+func (r *round) timeServerJoin(ctx context.Context, figure string, first, newcomer *lab.Host) error {
+	took, err := r.joinServer(ctx, first, newcomer)
+	if err == nil {
+		r.results.add(figure, "s", r.subject.name(), took.Seconds())
+	}
+	return err
 }
 
 // loadAPI has clients on the agent read and write as fast as they are answered.

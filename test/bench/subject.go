@@ -18,8 +18,10 @@ import (
 type subject interface {
 	name() string
 	// addHost makes a host that has the programs and the archive, and has run nothing.
-	addHost(l *lab.Lab, name, archive string) (*lab.Host, error)
+	addHost(l *lab.Lab, name, archive string, options ...lab.HostOption) (*lab.Host, error)
 	startServer(host *lab.Host) error
+	// startAtBoot does what a server's init would.
+	startAtBoot(host *lab.Host) error
 	// prepareJoin gets whatever joining needs, and returns the step that joins.
 	prepareJoin(ctx context.Context, role cluster.Role, host, server *lab.Host) (start func() error, err error)
 	// openAPI fails until the server has written its credentials.
@@ -38,7 +40,7 @@ type muster struct{ binary string }
 
 func (muster) name() string { return "muster" }
 
-func (m muster) addHost(l *lab.Lab, name, archive string) (*lab.Host, error) {
+func (m muster) addHost(l *lab.Lab, name, archive string, options ...lab.HostOption) (*lab.Host, error) {
 	// Hosts that shared one file would each be charged for a part of its pages.
 	own := l.InDir(name + "-" + filepath.Base(m.binary))
 	// The writes are as small as those that install the peer.
@@ -48,7 +50,7 @@ func (m muster) addHost(l *lab.Lab, name, archive string) (*lab.Host, error) {
 	if err := os.Chmod(own, 0o755); err != nil {
 		return nil, err
 	}
-	host, err := l.AddHost(name, lab.WithBinary(own))
+	host, err := l.AddHost(name, append(options, lab.WithBinary(own))...)
 	if err != nil {
 		return nil, err
 	}
@@ -58,6 +60,8 @@ func (m muster) addHost(l *lab.Lab, name, archive string) (*lab.Host, error) {
 func (muster) startServer(host *lab.Host) error {
 	return cluster.Supervisor(host).Start([]string{"muster", "server"})
 }
+
+func (m muster) startAtBoot(host *lab.Host) error { return m.startServer(host) }
 
 func (muster) prepareJoin(ctx context.Context, role cluster.Role, host, server *lab.Host) (func() error, error) {
 	token, err := cluster.CreateToken(ctx, server, role)

@@ -75,7 +75,7 @@ func volumesOf(all ...content) story {
 }
 
 func (r *round) apply(ctx context.Context, server *lab.Host, manifest string) error {
-	cmd := server.Command(ctx, "muster", "kubectl", "apply", "-f", "-")
+	cmd := server.Command(ctx, append(r.subject.kubectl(), "apply", "-f", "-")...)
 	cmd.Stdin = strings.NewReader(manifest)
 	if said, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, said)

@@ -23,6 +23,7 @@ import (
 	"muster/internal/latest"
 	"muster/internal/testkit"
 	"muster/test/harness"
+	"muster/test/slowdisk"
 	"muster/test/workload/image"
 )
 
@@ -39,7 +40,10 @@ type run struct {
 	c               *harness.Cluster
 	servers, agents []*harness.Host
 	outsider        *harness.Host
-	clients         *clients
+	// entrances are the nodes through which the outsider calls the Service.
+	entrances []*harness.Host
+	disks     map[string]*slowdisk.Disk
+	clients   *clients
 	// visitor is an agent that comes and goes.
 	visitor  *harness.Host
 	visitors int
@@ -50,16 +54,30 @@ type run struct {
 }
 
 func start(t *testing.T) *run {
+	disks := map[string]*slowdisk.Disk{}
+	for _, name := range slices.Concat(Servers, Agents) {
+		disks[name] = slowdisk.New(t)
+	}
 	c := harness.Start(t, lab.IPv4)
-	r := &run{t: t, c: c, outsider: c.Host("outsider")}
+	r := &run{t: t, c: c, outsider: c.Host("outsider"), disks: disks}
 	var hosts []*lab.Host
-	for _, name := range Servers {
-		r.servers = append(r.servers, c.Server(name, flagsOf(name)...))
-		hosts = append(hosts, c.On(name).Lab)
+	for i, name := range slices.Concat(Servers, Agents) {
+		options, token := []lab.HostOption{disks[name].Drive}, ""
+		if name == Hidden {
+			options = append(options, lab.BehindNAT())
+		}
+		if i > 0 {
+			token = r.token(name)
+		}
+		h := c.Host(name, options...)
+		h.Join(cluster.RoleOf(name), token, flagsOf(name)...)
+		if h.WantReady(); i < len(Servers) {
+			r.servers, hosts = append(r.servers, h), append(hosts, h.Lab)
+		} else {
+			r.agents = append(r.agents, h)
+		}
 	}
-	for _, name := range Agents {
-		r.agents = append(r.agents, c.Agent(name))
-	}
+	r.entrances = []*harness.Host{r.servers[0], r.agents[0]}
 	r.servers[0].Output("muster", "backup", "key")
 	address := c.OnLAN(pooled)[0]
 	r.servers[0].Output("muster", "config", "set", "load-balancer-pool", netip.PrefixFrom(address, address.BitLen()).String())
@@ -82,8 +100,8 @@ func start(t *testing.T) *run {
 	return r
 }
 
-func (r *run) askService(agent *harness.Host) (harness.Answer, error) {
-	status, err := agent.Lab.Status()
+func (r *run) askService(node *harness.Host) (harness.Answer, error) {
+	status, err := node.Lab.Status()
 	if err != nil {
 		return harness.Answer{}, err
 	}
@@ -92,23 +110,23 @@ func (r *run) askService(agent *harness.Host) (harness.Answer, error) {
 
 func (r *run) callService(ctx context.Context) {
 	for latest.Sleep(ctx, 200*time.Millisecond) {
-		if _, err := r.askService(r.agents[r.calls.Add(1)%2]); err == nil {
+		if _, err := r.askService(r.entrances[r.calls.Add(1)%2]); err == nil {
 			r.answers.Add(1)
 		}
 	}
 }
 
-// awaitService wants every pod to answer through every agent, which takes the overlay.
+// awaitService wants every pod to answer through each entrance, which takes the overlay.
 func (r *run) awaitService() {
-	for _, agent := range r.agents {
+	for _, node := range r.entrances {
 		seen := map[string]bool{}
-		r.c.Eventually("every pod answers through "+agent.Name, func() error {
-			answer, err := r.askService(agent)
+		r.c.Eventually("every pod answers through "+node.Name, func() error {
+			answer, err := r.askService(node)
 			if err != nil {
 				clear(seen)
 				return err
 			}
-			if seen[answer.Pod] = true; len(seen) < len(r.members())-len(r.servers) {
+			if seen[answer.Pod] = true; len(seen) < len(r.members())-1 {
 				return fmt.Errorf("only %v have", seen)
 			}
 			return nil
@@ -160,7 +178,7 @@ func (r *run) wantAgreement() {
 	var machines, workers, roster []string
 	for _, h := range r.members() {
 		self := h.Status().Node
-		if machines = append(machines, self.Name+" "+self.ID); self.Role == "agent" {
+		if machines = append(machines, self.Name+" "+self.ID); self.Name != Bare {
 			workers = append(workers, self.Name+" "+self.ID)
 		}
 	}
@@ -170,6 +188,7 @@ func (r *run) wantAgreement() {
 	nodes := strings.Split(r.c.Kubectl("get", "nodes", "-o", `jsonpath={range .items[*]}{.metadata.name} {.metadata.annotations.muster/member-id}{"\n"}{end}`), "\n")
 	slices.Sort(machines)
 	testkit.Equal(r.t, roster, machines)
+	slices.Sort(workers)
 	testkit.Equal(r.t, nodes, workers)
 }
 

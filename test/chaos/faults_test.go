@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"slices"
 	"syscall"
 	"time"
 
@@ -18,11 +17,11 @@ import (
 	"muster/test/harness"
 )
 
-// A lab host's disk is the real machine's, so for the while the data moves to one that can be filled.
+// For the while, the data moves to a disk that is quickly filled.
 const (
 	shrinkDisk = `cd /var/lib; mv muster muster.real; mkdir muster
 		mount -t tmpfs -o "size=$(($(du -sm muster.real | cut -f1) + 400))m,mode=700" disk muster; cp -a muster.real/. muster; rm -r muster.real`
-	restoreDisk = `cd /var/lib; cp -a muster muster.real; umount muster; rmdir muster; mv muster.real muster; rm /etc/muster/homes.json`
+	restoreDisk = `cd /var/lib; cp -a muster muster.real; umount muster; rmdir muster; mv muster.real muster; rm /etc/muster/homes.json; sync -f . /etc`
 )
 
 // strike does a fault, and returns what undoes it. That is only ever what the fault took
@@ -55,6 +54,11 @@ func (r *run) strike(fault Fault) (undo func()) {
 	case OneWay:
 		c.Must(c.Lab.Drop(lab.Traffic{From: fault.Host, To: fault.Other}))
 		return func() { c.Must(c.Lab.ClearDrops()) }
+	case SlowDisk:
+		disk := r.disks[fault.Host]
+		disk.Slow(200 * time.Millisecond)
+		disk.Stall(3 * time.Second)
+		return func() { disk.Slow(0) }
 	case Renumber:
 		h.Renumber()
 		return nothing
@@ -123,7 +127,7 @@ func (r *run) damage(h *harness.Host, pick int) {
 }
 
 func flagsOf(name string) []string {
-	if slices.Contains(Servers, name) {
+	if name == Bare {
 		return []string{harness.NoPods}
 	}
 	return nil

@@ -20,6 +20,7 @@ const (
 	PowerCut       Kind = "power-cut"
 	Partition      Kind = "partition"
 	OneWay         Kind = "one-way-partition"
+	SlowDisk       Kind = "slow-disk"
 	Renumber       Kind = "renumber"
 	BackUpVolume   Kind = "back-up-volume"
 	MoveVolume     Kind = "move-volume"
@@ -34,11 +35,15 @@ const (
 // The hosts that a schedule names.
 var (
 	Servers = []string{"s1", "s2", "s3"}
-	Agents  = []string{"a1", "a2"}
+	Agents  = []string{"a1", Hidden}
+	Workers = slices.Concat(Servers[:2], Agents)
 )
 
+// Bare is the server that runs no pods, which a full disk would have evicted, and Hidden the agent behind NAT.
+const Bare, Hidden = "s3", "a2"
+
 var (
-	blows  = []Kind{KillChild, KillChild, FreezeChild, FreezeChild, DamageFile, DamageFile, KillSupervisor, PowerCut, PowerCut, Partition, OneWay, Renumber}
+	blows  = []Kind{KillChild, KillChild, FreezeChild, FreezeChild, DamageFile, DamageFile, KillSupervisor, PowerCut, PowerCut, Partition, OneWay, SlowDisk, Renumber}
 	chores = []Kind{FillDisk, RestoreVolume, Reimage, Reimage, JoinOrRemove, JoinOrRemove, RotateSecrets, RotateCA}
 )
 
@@ -70,14 +75,16 @@ func Schedule(seed uint64) (next func() Episode) {
 		episode := Episode{Hold: time.Duration(random.IntN(10_000)) * time.Millisecond, NeedsWhole: random.IntN(4) == 0}
 		if episode.NeedsWhole {
 			chore := Fault{Kind: chores[random.IntN(len(chores))], Host: hosts[0]}
-			if chore.Kind != Reimage {
+			if chore.Kind == FillDisk {
+				chore.Host = Bare
+			} else if chore.Kind != Reimage {
 				chore.Host = Servers[random.IntN(len(Servers))]
 			}
 			episode.Faults = []Fault{chore}
 			return episode
 		}
 		if job := random.IntN(4); job < 2 {
-			episode.Faults = []Fault{{Kind: []Kind{BackUpVolume, MoveVolume}[job], Host: Servers[random.IntN(len(Servers))], Other: Agents[random.IntN(len(Agents))], Pick: random.IntN(2000)}}
+			episode.Faults = []Fault{{Kind: []Kind{BackUpVolume, MoveVolume}[job], Host: Servers[random.IntN(len(Servers))], Other: Workers[random.IntN(len(Workers))], Pick: random.IntN(2000)}}
 		}
 		// Three at once can take the quorum, and every server.
 		for i := range 1 + random.IntN(3) {

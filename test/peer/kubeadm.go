@@ -97,6 +97,13 @@ func (k *Kubeadm) StartServer(host *lab.Host) error {
 		k.start(host, "kubeadm init --config /root/init.yaml"+unchecked+" && kubectl --kubeconfig "+AdminConf+" create --validate=false -f /root/flannel.yaml"))
 }
 
+// StartAtBoot starts containerd, and the kubelet once that listens, as their units would.
+func (*Kubeadm) StartAtBoot(host *lab.Host) error {
+	const awaitContainerd = "until [ -S /run/containerd/containerd.sock ]; do sleep 0.02; done\n"
+	return errors.Join(host.Service("containerd").Start([]string{"containerd"}), host.Service("kubelet").Start([]string{"sh", "-c", awaitContainerd + kubeletUnit}),
+		host.Service("kubeadm").Start([]string{"true"}))
+}
+
 func (k *Kubeadm) writeSettings(host *lab.Host, first netip.Addr) error {
 	fill := strings.NewReplacer("ADDRESS", first.String(), "VERSION", k.version).Replace
 	return errors.Join(host.WriteFile("/root/init.yaml", strings.NewReader(fill(kubeadmConfig)), 0o600),

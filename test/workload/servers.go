@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -68,8 +69,8 @@ func serveLedger(path string) error {
 	return newServer(":8080", func(w http.ResponseWriter, _ *http.Request) {
 		mu.Lock()
 		defer mu.Unlock()
-		if _, err := fmt.Fprintln(file, last+1); err != nil {
-			http.Error(w, err.Error(), http.StatusInsufficientStorage)
+		if _, err := fmt.Fprintln(file, last+1); errors.Join(err, file.Sync()) != nil {
+			http.Error(w, "the line cannot be kept", http.StatusInsufficientStorage)
 			return
 		}
 		last++
