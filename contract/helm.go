@@ -8,7 +8,7 @@ import (
 // HelmProgram is the argv[0] with which the packed kubectl reads a HelmRequest, and writes a HelmReply.
 const HelmProgram = "helm-action"
 
-// HelmOwnerLabel, on a release's records, has the namespace of the HelmChart that owns it.
+// HelmOwnerLabel is on a release's records, and has the namespace of the HelmChart that owns it.
 const HelmOwnerLabel = "muster-helmchart-namespace"
 
 // HelmRequest asks for one install, upgrade or uninstall.

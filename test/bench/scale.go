@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"os/exec"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
@@ -107,6 +108,10 @@ func (r *round) swarmOf(ctx context.Context, count int) error {
 		return err
 	}
 
+	joining, joined := context.WithCancel(ctx)
+	defer joined()
+	// It takes one whole core from the joins.
+	go func() { _ = exec.CommandContext(joining, "nice", "-n", "-15", "sh", "-c", "while :; do :; done").Run() }()
 	began := time.Now()
 	stopSwarm := s.Start(ctx, count)
 	defer stopSwarm()
@@ -118,6 +123,7 @@ func (r *round) swarmOf(ctx context.Context, count int) error {
 	if err := errors.Join(await("enrolled", reaches(&s.Enrolled, count)), await("ready", reaches(&s.Ready, count))); err != nil {
 		return err
 	}
+	joined()
 	latest.Sleep(ctx, quietSpell)
 	full, err := supervisorSize(survivor)
 	r.results.add(figure("member-memory"), "KiB", r.subject.name(), (full-empty)*1024/float64(count))

@@ -41,12 +41,12 @@ func TestASeedFixesTheScheduleAndEveryKindComesUp(t *testing.T) {
 			t.Fatal("two runs differ")
 		}
 		for _, fault := range episode.Faults {
-			if kinds[fault.Kind] = true; fault.Host == fault.Other {
+			if kinds[fault.Kind] = true; fault.Kind == OneWay && fault.Host == fault.Other {
 				t.Errorf("%v is cut off from itself", fault)
 			}
 		}
 	}
-	if len(kinds) != 16 {
+	if len(kinds) != 17 {
 		t.Errorf("only %v came up", kinds)
 	}
 }

@@ -40,7 +40,10 @@ var (
 )
 
 // Bare is the server that runs no pods, which a full disk would have evicted, and Hidden the agent behind NAT.
-const Bare, Hidden = "s3", "a2"
+const (
+	Bare   = "s3"
+	Hidden = "a2"
+)
 
 var (
 	blows  = []Kind{KillChild, KillChild, FreezeChild, FreezeChild, DamageFile, DamageFile, KillSupervisor, PowerCut, PowerCut, Partition, OneWay, SlowDisk, Renumber}
