@@ -26,6 +26,8 @@ import (
 const (
 	servicePort = 30080
 	askInterval = 20 * time.Millisecond
+	// resend is when TCP repeats a first packet that was lost.
+	resend = time.Second
 
 	webService = `
 ---
@@ -49,9 +51,9 @@ func serviceAt(node *lab.Host) (url string, _ error) {
 }
 
 // asker calls the Service at a node's port, on a new connection each time.
-func asker(client, node *lab.Host) func() error {
+func asker(client, node *lab.Host, patience time.Duration) func() error {
 	url, err := serviceAt(node)
-	web := http.Client{Timeout: time.Second, Transport: &http.Transport{DialContext: client.Dial, DisableKeepAlives: true}}
+	web := http.Client{Timeout: patience, Transport: &http.Transport{DialContext: client.Dial, DisableKeepAlives: true}}
 	return func() error {
 		if err != nil {
 			return err
@@ -74,8 +76,8 @@ func until(ctx context.Context, holds func() error) error {
 
 // served is what a client saw.
 type served struct {
-	calls, failures int
-	longestGap      time.Duration
+	calls, delayed, failures int
+	longestGap               time.Duration
 }
 
 // keepAsking takes the calls in turn, until stop is called.
@@ -85,7 +87,11 @@ func keepAsking(ctx context.Context, calls ...func() error) (stop func() served)
 	var asking sync.WaitGroup
 	asking.Go(func() {
 		for answered := time.Now(); latest.Sleep(ctx, askInterval); seen.calls++ {
+			began := time.Now()
 			err := calls[seen.calls%len(calls)]()
+			if time.Since(began) >= resend {
+				seen.delayed++
+			}
 			if seen.longestGap = max(seen.longestGap, time.Since(answered)); err == nil {
 				answered = time.Now()
 			} else {
@@ -148,7 +154,7 @@ func (r *round) migrate(ctx context.Context, count int) error {
 	if err = errors.Join(err, clientErr); err != nil {
 		return err
 	}
-	ask := asker(client, host)
+	ask := asker(client, host, resend)
 	run := func(input string, argv ...string) func() error {
 		return func() error {
 			cmd := host.Command(ctx, argv...)
@@ -212,7 +218,7 @@ func upgrade(ctx context.Context, r *round) error {
 		if said, err := install.CombinedOutput(); err != nil {
 			return fmt.Errorf("%w: %s", err, said)
 		}
-		calls = append(calls, asker(client, host))
+		calls = append(calls, asker(client, host, 3*resend))
 	}
 	other, err := r.otherBuild()
 	if err = errors.Join(err, first.CopyIn(other, "/root/muster"), r.apply(ctx, first, webOnEachNode)); err != nil {
@@ -231,6 +237,8 @@ func upgrade(ctx context.Context, r *round) error {
 	took, seen := time.Since(began), stop()
 	r.results.add("upgrade-five-nodes", "s", "muster", took.Seconds())
 	r.results.add("upgrade-requests", "requests", "muster", float64(seen.calls))
+	r.results.add("upgrade-delayed-requests", "requests", "muster", float64(seen.delayed))
+	r.results.add("upgrade-longest-gap", "s", "muster", seen.longestGap.Seconds())
 	r.results.add("upgrade-failed-requests", "requests", "muster", float64(seen.failures))
 	r.results.setLimit("upgrade-failed-requests", 1)
 	return err

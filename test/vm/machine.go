@@ -126,6 +126,8 @@ func (m *Machine) Boot() {
 	if m.agent != nil {
 		m.t.Fatalf("%s is on already", m.Name)
 	}
+	// After a power cut an initial ramdisk would do this. The emulated disk can time out when the kernel does it. A failure shows in the boot.
+	_ = exec.Command("/usr/sbin/e2fsck", "-p", "-E", "journal_only", m.file("disk")).Run()
 	// A lab host has a /tmp of its own, so the files are handed over open, as descriptors 3 to 7.
 	kernel, err := os.Open(filepath.Join(m.model.image, "kernel"))
 	m.must(err)
@@ -181,6 +183,8 @@ func (m *Machine) PowerOff() {
 		m.cut()
 		<-m.ended
 		m.agent = nil
+		// The command has ended before the emulator has let go of its disk and its tap device.
+		m.casing.Shell("while pgrep qemu-system >/dev/null; do sleep 0.05; done")
 	}
 }
 
