@@ -182,8 +182,13 @@ func (f *finder) look(p *peer, now time.Time) {
 			p.bulky = now
 		}
 	}
-	// One of the two begins again, once it has had time to see that the handshake has not gone through after all.
-	if crossed := p.crossed.Load(); crossed != 0 && now.Sub(time.Unix(0, crossed)) > tick/5+2*p.roundTrip && bytes.Compare(f.plan.Self.ID[:], p.id[:]) < 0 && !p.plain.IsValid() {
+	// One of the two begins again, once it has had time to see that the handshake has not gone through after all. The other does
+	// a tick later, since only one may have seen a crossing: a renewal makes WireGuard answer a late copy of the peer's greeting.
+	settling := tick/5 + 2*p.roundTrip
+	if bytes.Compare(f.plan.Self.ID[:], p.id[:]) > 0 {
+		settling += tick + p.roundTrip
+	}
+	if crossed := p.crossed.Load(); crossed != 0 && now.Sub(time.Unix(0, crossed)) > settling && !p.plain.IsValid() {
 		p.crossed.Store(0)
 		f.wires.renew(p)
 	}

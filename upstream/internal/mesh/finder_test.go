@@ -111,16 +111,24 @@ func TestPeersThatRestartTogetherGreetAnewAtOnce(t *testing.T) {
 }
 
 func TestOfTwoHandshakesThatCrossOneIsMadeAgain(t *testing.T) {
-	for want, kinds := range map[string][]byte{"1 0": {initiation, response}, "0 0": {initiation, response, 4}} {
+	crossing, through := []byte{initiation, response}, []byte{initiation, response, 4}
+	for want, sent := range map[string][2][]byte{"1 0": {crossing, crossing}, "0 0": {through, through}, "0 1": {through, crossing}} {
 		w := newWorld(1)
 		a, b := w.add(nil), w.add(nil)
-		for _, kind := range kinds {
-			a.sendKind(b, kind)
-			b.sendKind(a, kind)
+		for i, pair := range [][2]*node{{a, b}, {b, a}} {
+			for _, kind := range sent[i] {
+				pair[0].sendKind(pair[1], kind)
+			}
 		}
-		w.pass(2 * time.Second)
+		for range 200 {
+			// The second answers the first one's new handshake.
+			before := a.renewed
+			if w.pass(10 * time.Millisecond); a.renewed > before {
+				b.sendKind(a, response)
+			}
+		}
 		if got := fmt.Sprint(a.renewed, b.renewed); got != want {
-			t.Errorf("after %v the two have renewed %s times", kinds, got)
+			t.Errorf("after %v the two have renewed %s times", sent, got)
 		}
 	}
 }

@@ -109,7 +109,7 @@ func (p *peer) noteHandshake(packet []byte, now func() time.Time) {
 	kind := packet[0]
 	if wasGreeted := p.greeted.Swap(kind == initiation); wasGreeted && kind == response {
 		p.crossed.Store(now().UnixNano())
-	} else if kind != response {
+	} else {
 		p.crossed.Store(0)
 	}
 }
