@@ -83,6 +83,9 @@ func furnish(hostDir string, h *hostRecord, groups cgroups, drive *os.File) erro
 	m.mountDisk(drive)
 	m.mountSys(groups)
 	m.fakeDMI(h.Hardware)
+	if h.Size.OneCore {
+		m.showOneCore()
+	}
 	m.guardSettings()
 	m.keepWholeViews()
 	m.guardMachine()

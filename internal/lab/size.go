@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 )
 
 // Size holds a host to less than the real machine has. Its zero value holds it to nothing.
@@ -26,11 +25,7 @@ func (groups cgroups) holdTo(size Size) error {
 		memory = []control{{"memory.max", limit}, {"memory.swap.max", "0"}, {"memory.limit_in_bytes", limit}, {"memory.swappiness", "0"}}
 	}
 	if size.OneCore {
-		online, err := os.ReadFile("/sys/devices/system/cpu/online")
-		if err != nil {
-			return err
-		}
-		cores = []control{{"cpuset.cpus", strings.FieldsFunc(string(online), func(r rune) bool { return r < '0' })[0]}}
+		cores = []control{{"cpuset.cpus", "0"}}
 	}
 	for _, controls := range [][]control{memory, cores} {
 		var err error
@@ -53,4 +48,11 @@ func (groups cgroups) holdTo(size Size) error {
 func absence(path string) error {
 	_, err := os.Stat(path)
 	return err
+}
+
+// showOneCore is for the kubelet, which would give pods every core that is online.
+func (m *mounter) showOneCore() {
+	const standIn = runDir + "/settings/online"
+	m.write(standIn, "0\n", 0o444)
+	m.bind(standIn, "/sys/devices/system/cpu/online")
 }

@@ -32,7 +32,7 @@ var countedKinds = []counted{
 	{"claims", "/api/v1/namespaces/default/persistentvolumeclaims", func(int) string {
 		return `"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}`
 	}, `ls /var/lib/muster/storage | grep -c '^pvc-'`},
-	{name: "manifests", inForce: `muster kubectl get configmaps --no-headers | grep -c '^o[0-9]'`},
+	{name: "manifests", inForce: `grep -c 'applied 1 of the objects in the manifest o[0-9]' /var/lib/muster/logs/muster.log`},
 }
 
 // counts times 100 and 1,000 of each kind, each on a new server, from the first request until all are in force.

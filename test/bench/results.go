@@ -56,7 +56,7 @@ func (r *results) latest(figure, subject string) (sample float64) {
 func (r *results) setLimit(figure string, limit float64) {
 	for _, s := range r.all {
 		if s.figure == figure {
-			s.limit = limit
+			s.limit = math.Round(limit*100) / 100
 		}
 	}
 }
