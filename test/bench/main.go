@@ -27,6 +27,7 @@ type run struct {
 	rounds                         int
 	idle                           time.Duration
 	agents                         []int
+	busy                           bool
 
 	subjects []subject
 	results  *results
@@ -61,6 +62,7 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 5, "how many times to measure speed, idle, one-core, power-on and servers, at most 10")
 	flag.DurationVar(&b.idle, "idle", 2*time.Minute, "how long a cluster idles before its memory is measured")
 	agents := flag.Int("agents", 0, "simulate this many agents in the scenario scale, at most 4000, and not 100 and 1000")
+	flag.BoolVar(&b.busy, "busy", false, "have a busy loop take one whole core while those agents join")
 	peer := flag.String("peer", "", "the folder of kubeadm's programs; without it, Muster is measured alone")
 	only := flag.String("only", strings.Join(names, ","), "the scenarios to measure")
 	flag.Parse()

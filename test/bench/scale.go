@@ -110,8 +110,9 @@ func (r *round) swarmOf(ctx context.Context, count int) error {
 
 	joining, joined := context.WithCancel(ctx)
 	defer joined()
-	// It takes one whole core from the joins.
-	go func() { _ = exec.CommandContext(joining, "nice", "-n", "-15", "sh", "-c", "while :; do :; done").Run() }()
+	if r.busy {
+		go func() { _ = exec.CommandContext(joining, "nice", "-n", "-15", "sh", "-c", "while :; do :; done").Run() }()
+	}
 	began := time.Now()
 	stopSwarm := s.Start(ctx, count)
 	defer stopSwarm()
