@@ -3,9 +3,10 @@ package lab
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
+
+	"muster/internal/state"
 )
 
 // Size holds a host to less than the real machine has. Its zero value holds it to nothing.
@@ -33,7 +34,7 @@ func (groups cgroups) holdTo(size Size) error {
 		for _, c := range groups {
 			for _, one := range controls {
 				// Each version of cgroups has some of these files.
-				if path := filepath.Join(c.Dir, one.file); cmp.Or(err, absence(path)) == nil {
+				if path := filepath.Join(c.Dir, one.file); err == nil && state.Exists(path) {
 					held, err = true, writeControl(path, one.value)
 				}
 			}
@@ -43,11 +44,6 @@ func (groups cgroups) holdTo(size Size) error {
 		}
 	}
 	return nil
-}
-
-func absence(path string) error {
-	_, err := os.Stat(path)
-	return err
 }
 
 // showOneCore is for the kubelet, which would give pods every core that is online.

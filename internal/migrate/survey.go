@@ -97,6 +97,18 @@ func (m *migration) openNew(ctx context.Context) (*cluster, error) {
 	return openCluster("the new cluster", path)
 }
 
+func (m *migration) readNew(ctx context.Context) (*cluster, *index, error) {
+	to, err := m.openNew(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	theirs, err := to.read(ctx, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	return to, theirs.index(), nil
+}
+
 func (m *migration) survey(ctx context.Context) (err error) {
 	here := Detect()
 	from := &m.journal.Options.From
@@ -250,16 +262,12 @@ func (m *migration) surveyNewMachines(ctx context.Context) error {
 	if len(m.Ground.NewNodes) == 0 {
 		return finding.New(finding.MigrationBlocked, "the new cluster has no node online that runs pods").WithFix("join an agent first")
 	}
-	to, err := m.openNew(ctx)
-	if err != nil {
-		return err
-	}
-	theirs, err := to.read(ctx, nil)
+	_, theirs, err := m.readNew(ctx)
 	if err != nil {
 		return err
 	}
 	m.replan()
-	m.plan.checkFit(theirs.index(), status.Cluster.Settings)
+	m.plan.checkFit(theirs, status.Cluster.Settings)
 	return nil
 }
 

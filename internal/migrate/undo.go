@@ -260,15 +260,10 @@ func (m *migration) undoNewMachines(ctx context.Context) error {
 	if err := m.old.checkRights(ctx); err != nil {
 		return err
 	}
-	to, err := m.openNew(ctx)
+	to, x, err := m.readNew(ctx)
 	if err != nil {
 		return err
 	}
-	theirs, err := to.read(ctx, nil)
-	if err != nil {
-		return err
-	}
-	x := theirs.index()
 	isOurs := func(o object) bool { return m.broughtOver(x, o) }
 	ours := only(x.all, isOurs)
 	// Its webhooks go first, since they would refuse all that follows once their pods have stopped.

@@ -3,8 +3,6 @@ package service
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"io"
 	"io/fs"
@@ -66,16 +64,8 @@ func managedPaths() []string {
 
 // Digest is the SHA-256 of a file, or empty if it cannot be read.
 func Digest(path string) string {
-	file, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	hash := sha256.New()
-	if _, err := io.Copy(hash, file); err != nil {
-		return ""
-	}
-	return hex.EncodeToString(hash.Sum(nil))
+	digest, _ := state.Digest(path)
+	return digest
 }
 
 // replaceAll returns the paths that it has changed.

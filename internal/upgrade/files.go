@@ -8,9 +8,7 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
-	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"io"
 	"os"
@@ -71,7 +69,7 @@ func examine(name string) (file roster.UpgradeFile, _ version.Release, _ error) 
 		err = errors.New("it is not a regular file of at most 1 GiB")
 	}
 	if err == nil {
-		file.Digest, err = digestOf(name)
+		file.Digest, err = state.Digest(name)
 	}
 	if err != nil {
 		return file, version.Release{}, finding.New(finding.ConfigInvalid, "%s cannot be read", name).With("error", "%v", err).
@@ -89,17 +87,6 @@ func examine(name string) (file roster.UpgradeFile, _ version.Release, _ error) 
 	stamp, arch, err := payload.Verify(program, name)
 	file.Arch, file.Kind, file.Build, file.Size = arch, kind, stamp.Digest, info.Size()
 	return file, stamp.Release, err
-}
-
-func digestOf(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, file)
-	return hex.EncodeToString(hash.Sum(nil)), err
 }
 
 var magics = map[roster.FileKind]string{roster.Tarball: "\x1f\x8b", roster.Deb: ar.GLOBAL_HEADER, roster.RPM: "\xed\xab\xee\xdb"}

@@ -16,6 +16,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/payload"
 	"muster/internal/roster"
+	"muster/internal/state"
 	"muster/internal/testkit"
 	"muster/internal/version"
 )
@@ -68,7 +69,7 @@ func TestEachKindOfFileIsKnownByItsContent(t *testing.T) {
 	for _, file := range request.Files {
 		kinds = append(kinds, file.Kind)
 		testkit.Equal(t, file.Build, payload.StampOf(paths[0]).Digest)
-		testkit.Equal(t, file.Digest, testkit.Must(digestOf(request.Paths[file.Digest])))
+		testkit.Equal(t, file.Digest, testkit.Must(state.Digest(request.Paths[file.Digest])))
 	}
 	testkit.Equal(t, kinds, []roster.FileKind{roster.Binary, roster.Tarball, roster.Deb, roster.RPM})
 }

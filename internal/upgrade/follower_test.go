@@ -15,6 +15,7 @@ import (
 	"muster/internal/loop/looptest"
 	"muster/internal/protocol"
 	"muster/internal/roster"
+	"muster/internal/state"
 	"muster/internal/testkit"
 	"muster/internal/wire"
 )
@@ -46,7 +47,7 @@ var content = []byte(strings.Repeat("a new binary ", 100))
 // following returns an agent, and the store of a server that holds the file of the upgrade u1.
 func following(t *testing.T) (_ *Follower, server Store, file roster.UpgradeFile) {
 	source, server := saved(t, content), Store(t.TempDir())
-	file = roster.UpgradeFile{Arch: "amd64", Kind: roster.Binary, Digest: testkit.Must(digestOf(source)), Build: "b1", Size: int64(len(content))}
+	file = roster.UpgradeFile{Arch: "amd64", Kind: roster.Binary, Digest: testkit.Must(state.Digest(source)), Build: "b1", Size: int64(len(content))}
 	testkit.OK(t, server.Add("u1", file, source))
 	var view latest.Value[join.View]
 	view.Set(join.View{Cluster: roster.Cluster{Upgrade: &roster.Upgrade{ID: "u1", Phase: roster.UpgradeRunning, Files: []roster.UpgradeFile{file}}}})

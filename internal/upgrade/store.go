@@ -58,7 +58,7 @@ func (s Store) fill(upgrade string, file roster.UpgradeFile, suffix string, more
 	if err = cmp.Or(err, out.Sync(), out.Close()); err != nil {
 		return state.ExplainWrite(part, err)
 	}
-	if digest, err := digestOf(part); err != nil || digest != file.Digest {
+	if digest, err := state.Digest(part); err != nil || digest != file.Digest {
 		return cmp.Or(err, os.Remove(part), error(errWrongDigest.With("recorded", "%s", file.Digest).With("found", "%s", digest)))
 	}
 	return cmp.Or(os.Rename(part, whole), state.SyncDir(filepath.Dir(whole)), state.SyncDir(string(s)))

@@ -47,7 +47,7 @@ func (s Store) SaveTrial(trial Trial) error {
 // Open checks the trial's file once more, and returns its path and that of the binary in it.
 func (s Store) Open(trial Trial) (file, program string, _ error) {
 	file = s.path(trial.Upgrade, trial.File.Digest)
-	if digest, _ := digestOf(file); digest != trial.File.Digest {
+	if digest, _ := state.Digest(file); digest != trial.File.Digest {
 		return "", "", errWrongDigest.With("file", "%s", file)
 	}
 	program, _, err := Unwrap(file, filepath.Dir(file))
