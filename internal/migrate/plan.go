@@ -226,9 +226,11 @@ func (p *Plan) nameLosses() {
 		p.warn(fmt.Sprintf("Muster does not serve %s, so %s cannot move", apiVersion, some(byVersion[apiVersion])),
 			"upgrade the old cluster until it has a stable version of that kind, or write the objects anew afterwards")
 	}
-	if rules := ids(p.byFate[foreign]); len(rules) > 0 {
-		p.warn("only the old pod network enforces "+some(rules)+", so traffic that they forbid will pass", "write them as NetworkPolicy objects first")
+	if rules := only(ids(p.byFate[foreign]), func(id string) bool { return !slices.Contains(p.options.Skip, id) }); len(rules) > 0 {
+		p.block(finding.New(finding.MigrationBlocked, "only the old pod network enforces %s, so traffic that they forbid will pass", some(rules)).
+			WithFix("write them as NetworkPolicy objects first; then give each up, by %s and so on", skipping(rules[0])))
 	}
+	p.nameUncopied()
 	if left := ids(only(p.byFate[skipped], func(o object) bool { return len(p.old.lineage(o)) == 1 })); len(left) > 0 {
 		p.warn(some(left)+" stay behind, as asked; pods among them stop, unless their whole namespace stays behind on machines that keep the old cluster", "leave out --skip to move them")
 	}
@@ -251,6 +253,26 @@ func (p *Plan) nameLosses() {
 	if p.judge.keepsTraefik {
 		p.warn("k3s's Traefik is tuned, or of another major version than Muster's, so it moves as it is: a Helm release that no HelmChart upgrades",
 			"go on with helm upgrade; or uninstall it later, and enable traefik")
+	}
+}
+
+// nameUncopied tells of the folders that pods may write to, and that no volume's copy covers.
+func (p *Plan) nameUncopied() {
+	var scratch, fixed []string
+	for _, pod := range only(p.old.byKind["Pod"], p.judge.isApplication) {
+		for _, volume := range parts(pod.podSpec(), "volumes") {
+			if path := text(volume, "hostPath", "path"); volume["emptyDir"] != nil {
+				scratch = append(scratch, pod.id())
+			} else if !p.InPlace && isWithin(path, "/etc", "/tmp", "/usr", "/var/log") {
+				fixed = append(fixed, path)
+			}
+		}
+	}
+	if len(scratch) > 0 {
+		p.warn("what "+some(slices.Compact(scratch))+" have in emptyDir volumes goes when they stop", "copy out first what is to be kept")
+	}
+	if slices.Sort(fixed); len(fixed) > 0 {
+		p.warn("pods mount "+some(slices.Compact(fixed))+", which lie in the system's own folders and are not copied", "put what they need of those on the new machines first")
 	}
 }
 

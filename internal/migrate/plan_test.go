@@ -163,7 +163,8 @@ func TestWhichFoldersAreCopied(t *testing.T) {
 		{volume("/srv/v", ""), inPlace, ""},
 		{volume("/srv/v", ""), newMachines, "two:/srv/v n2:/srv/v"},
 		{pod("p", "one", "/srv/a") + pod("q", "one", "/srv/a/b/"), newMachines, "one:/srv/a n1:/srv/a"},
-		{pod("p", "one", "/") + pod("q", "one", "/var") + pod("r", "one", "/etc/ssl") + pod("s", "one", "/srv/../run/x"), newMachines, ""},
+		{pod("p", "one", "/") + pod("q", "one", "/var") + pod("s", "one", "/srv/../run/x"), newMachines, ""},
+		{pod("r", "one", "/etc/ssl"), newMachines, "warning: pods mount /etc/ssl, which lie in the system's own folders and are not copied"},
 		{pod("p", "one", "/srv/a") + pod("q", "two", "/srv/a"), ground{NewNodes: []string{"n1"}}, "error: /srv/a is on both one and two"},
 		{pod("p", "one", "/var/lib/rancher/k3s/x"), inPlace, "warning: pods mount the old distribution's own folders"},
 		{pod("p", "one", "/var/lib/kubelet/mine"), inPlace, "error: pods in shop mount /var/lib/kubelet/mine"},
@@ -203,6 +204,15 @@ func TestWhatAPlanNames(t *testing.T) {
 	for _, word := range []string{"pvc/shop/data", "node/one", "/no/such"} {
 		testkit.Contains(t, summaries(makePlan("m", sketched(twoNodes), newMachines, Options{Skip: []string{word}})), "error: --skip")
 	}
+}
+
+func TestNoProtectionOrFolderIsLostUnsaid(t *testing.T) {
+	const rule, pod = "CiliumNetworkPolicy.cilium.io shop/rule", "Pod shop/p {spec: {nodeName: one, volumes: [{emptyDir: {}}, {hostPath: {path: /etc/shop}}]}}"
+	testkit.Contains(t, summaries(makePlan("m", sketched(twoNodes+rule), inPlace, Options{})), "error: only the old pod network")
+	testkit.Equal(t, summaries(makePlan("m", sketched(twoNodes+rule), inPlace, Options{Skip: []string{"ciliumnetworkpolicy.cilium.io/shop/rule"}})), "")
+	testkit.Contains(t, summaries(makePlan("m", sketched(twoNodes+pod), newMachines, Options{})), "pod/shop/p have in emptyDir", "pods mount /etc/shop")
+	testkit.Equal(t, len(makePlan("m", sketched(twoNodes+pod), newMachines, Options{}).Volumes), 0)
+	testkit.Omits(t, summaries(makePlan("m", sketched(twoNodes+pod), inPlace, Options{})), "/etc/shop")
 }
 
 func TestOnlyAWholeNamespaceRunsOnInTheOldCluster(t *testing.T) {

@@ -173,6 +173,8 @@ func (m *migration) removeMuster(ctx context.Context) (err error) {
 		// The old cluster may be needed at once, so a failed backup does not stand in the way.
 		if path, err := offline.BackUp(ctx, m.Config); err == nil {
 			m.Progress("the new cluster is backed up in " + path)
+		} else {
+			m.Progress("the new cluster cannot be backed up, so its objects are lost: " + err.Error())
 		}
 	}
 	// Volumes outlive the node, so their pods get to close them. What this cannot stop, the wipe kills.
