@@ -154,7 +154,7 @@ func (k *Keeper) Dial(ctx context.Context, endpoint address.Endpoint) (*net.TCPC
 func (k *Keeper) Run(ctx context.Context) {
 	k.links, k.failures = map[string]Link{}, map[address.Endpoint]error{}
 	(&roamer{
-		endpoints: k.endpoints, satisfied: k.complete, greet: k.greet, use: k.attach, report: k.setFailure,
+		endpoints: k.endpoints, satisfied: k.complete, greet: k.greet, use: k.attach, report: k.setFailure, members: k.members,
 		changes: func() []<-chan struct{} {
 			return []<-chan struct{}{k.View.Changed(), k.Links.Changed(), k.Hints.Changed(), k.Own.Changed()}
 		},
@@ -167,6 +167,14 @@ func (k *Keeper) Run(ctx context.Context) {
 			return member || len(k.Links.Get()) == 0
 		},
 	}).run(ctx)
+}
+
+// members is 0 until a server has sent the list.
+func (k *Keeper) members() int {
+	if view := k.View.Get(); len(view.Servers("")) > 0 {
+		return len(view.Peers)
+	}
+	return 0
 }
 
 // complete reports whether every known server has a link.

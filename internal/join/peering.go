@@ -54,6 +54,8 @@ func (m *Peering) Reaches(serverID string) bool {
 func (m *Peering) Run(ctx context.Context) {
 	k := m.Keeper
 	(&roamer{
+		// Servers are few, and a quorum must not wait.
+		members:   func() int { return 1 },
 		endpoints: k.otherEndpoints, greet: k.greet, use: m.dial, report: func(address.Endpoint, error) {},
 		changes: func() []<-chan struct{} {
 			return []<-chan struct{}{k.View.Changed(), k.Hints.Changed(), m.Sessions.Changed()}

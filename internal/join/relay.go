@@ -88,7 +88,7 @@ type Relays struct {
 func (r *Relays) Run(ctx context.Context) {
 	k := r.Keeper
 	(&roamer{
-		endpoints: k.endpoints, greet: r.greet, use: r.use, report: func(address.Endpoint, error) {},
+		endpoints: k.endpoints, greet: r.greet, use: r.use, report: func(address.Endpoint, error) {}, members: k.members,
 		changes: func() []<-chan struct{} {
 			return []<-chan struct{}{k.View.Changed(), k.Hints.Changed(), k.Own.Changed(), r.held.Changed()}
 		},

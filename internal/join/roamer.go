@@ -1,7 +1,9 @@
 package join
 
 import (
+	"cmp"
 	"context"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -15,11 +17,24 @@ const (
 	firstRetry = 50 * time.Millisecond
 	// longestRetry is short because a node is expected back within seconds of its server.
 	longestRetry = time.Second
+	// roomPerMember lengthens that in a large cluster, after a try that has timed out. Otherwise a server that is behind with its
+	// handshakes is sent them anew faster than it can finish any. A node that has yet to hear of its cluster allows for presumedMembers.
+	roomPerMember, presumedMembers = 20 * time.Millisecond, 1000
 	// slowRetry paces an endpoint that has nothing to offer for now.
 	slowRetry = 5 * time.Second
 	// headStart lets a server's own address win over a load balancer or an old hint.
 	headStart = 300 * time.Millisecond
 )
+
+// RetryPause is how long a node waits after so many tries in a row have failed, the last of which took so long. members is 0 if it does not know.
+func RetryPause(failures int, took time.Duration, members int) time.Duration {
+	pause := min(firstRetry<<min(failures-1, 8), longestRetry)
+	if room := time.Duration(min(cmp.Or(members, presumedMembers), 2*presumedMembers)) * roomPerMember; took > longestRetry && room > longestRetry {
+		// Nodes that have failed together must not return together.
+		return pause + rand.N(room)
+	}
+	return pause
+}
 
 // roamer holds one connection to each server, by whichever endpoint leads to it.
 // An endpoint is only ever a guess: the server that answers is known by its key.
@@ -35,6 +50,8 @@ type roamer struct {
 	use func(context.Context, *conversation) error
 	// report hears why an endpoint fails, and nil when it no longer does.
 	report func(address.Endpoint, error)
+	// members is for RetryPause.
+	members func() int
 
 	mu      sync.Mutex
 	claimed map[string]chan struct{} // by server ID; closed when the claim ends
@@ -67,7 +84,7 @@ func (r *roamer) run(ctx context.Context) {
 // keep tries one endpoint for as long as it is on the list.
 func (r *roamer) keep(ctx context.Context, endpoint address.Endpoint) {
 	defer r.report(endpoint, nil)
-	for retry := firstRetry; ctx.Err() == nil; {
+	for failures := 0; ctx.Err() == nil; {
 		changes := r.changes()
 		all, direct := r.endpoints()
 		if !slices.Contains(all, endpoint) {
@@ -75,26 +92,28 @@ func (r *roamer) keep(ctx context.Context, endpoint address.Endpoint) {
 		}
 		if r.satisfied() {
 			r.report(endpoint, nil)
-			retry = firstRetry
+			failures = 0
 			latest.Sleep(ctx, time.Hour, changes...)
 			continue
 		}
 		if len(direct) > 0 && !slices.Contains(direct, endpoint) && (!latest.Sleep(ctx, headStart) || r.satisfied()) {
 			continue
 		}
+		began := time.Now()
 		err := r.try(ctx, endpoint)
 		// One failure to reach a server is not yet news; a server's own word is.
-		if ctx.Err() == nil && (err == nil || retry > firstRetry || fromServer(err)) {
+		if ctx.Err() == nil && (err == nil || failures > 0 || fromServer(err)) {
 			r.report(endpoint, err)
 		}
-		pause := retry
+		failures++
+		pause := RetryPause(failures, time.Since(began), r.members())
 		switch {
 		case err == nil:
-			pause, retry = firstRetry, firstRetry
+			pause, failures = firstRetry, 0
 		case finding.Is(err, finding.NodeRemoved):
 			pause = slowRetry
-		default:
-			retry = min(2*retry, longestRetry)
+		case fromServer(err):
+			pause = RetryPause(failures, 0, 1)
 		}
 		latest.Sleep(ctx, pause)
 	}

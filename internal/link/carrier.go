@@ -9,7 +9,9 @@ import (
 	"time"
 )
 
-// carrier is the connection as yamux sees it.
+// carrier is the connection as yamux sees it. While yamux closes a session, each reader of a stream spins until the socket
+// is closed and the session's own reader has ended. On a busy machine that takes every core, and more sessions end. So yamux
+// hears of a failure only from Read, and only once the socket is closed.
 type carrier struct {
 	net.Conn
 	// wire is what lies under TLS.
@@ -27,11 +29,34 @@ func (c *carrier) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
 	c.reads.Add(1)
 	c.lastRead.Store(int64(time.Since(c.opened)))
+	if err != nil {
+		_ = c.Close()
+	}
 	return n, err
 }
 
-// Write sends a frame in one piece, which yamux writes as a header and then a body.
+// keepAlive stands in for yamux's own, which ends a session whose answer is late, though other bytes arrive.
+func (c *carrier) keepAlive(ping func()) {
+	reads := c.reads.Load()
+	time.AfterFunc(keepalive, func() {
+		if c.reads.Load() == reads {
+			_ = c.Close()
+		} else {
+			c.keepAlive(ping)
+		}
+	})
+	ping()
+}
+
 func (c *carrier) Write(data []byte) (int, error) {
+	if _, err := c.gather(data); err != nil {
+		_ = c.Close()
+	}
+	return len(data), nil
+}
+
+// gather sends a frame in one piece, which yamux writes as a header and then a body.
+func (c *carrier) gather(data []byte) (int, error) {
 	gathering, ok := c.wire.(*gatherer)
 	if !ok {
 		return c.Conn.Write(data)

@@ -3,9 +3,12 @@ package link
 import (
 	"bytes"
 	"encoding/binary"
+	"io"
 	"net"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"muster/internal/testkit"
 )
@@ -63,4 +66,22 @@ func TestAFrameLeavesInOneWrite(t *testing.T) {
 			testkit.Equal(t, bytes.Equal(slices.Concat(socket.writes...), slices.Concat(c.written...)), true)
 		})
 	}
+}
+
+func TestConnectionLastsAsLongAsAnyBytesCome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ours, theirs := net.Pipe()
+		carried, began := &carrier{Conn: ours, wire: ours}, time.Now()
+		// The other end is too busy to answer a ping, and still sends its own for a minute.
+		go func() {
+			for range 15 {
+				time.Sleep(4001 * time.Millisecond)
+				_, _ = theirs.Write([]byte{0})
+			}
+		}()
+		carried.keepAlive(func() {})
+		received, _ := io.ReadAll(carried)
+		testkit.Equal(t, len(received), 15)
+		testkit.Equal(t, time.Since(began), time.Minute+2*keepalive)
+	})
 }

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// With nowhere else to go, an end gives up on the other after keepalive plus pingTimeout.
-	keepalive   = 5 * time.Second
-	pingTimeout = 5 * time.Second
+	// An end pings every keepalive. With nowhere else to go, it gives up on the other if no byte has come by the next ping.
+	keepalive    = 5 * time.Second
+	writeTimeout = 5 * time.Second
 	// AbortWhenSilent looks every quickPing, and gives up after so many looks without a byte.
 	quickPing    = 500 * time.Millisecond
 	silentLooks  = 5
@@ -42,14 +42,18 @@ func ServerSession(conn net.Conn) (*Session, error) {
 
 func newSession(start func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error), conn net.Conn, replyLimit int) (*Session, error) {
 	config := yamux.DefaultConfig()
-	config.KeepAliveInterval, config.ConnectionWriteTimeout = keepalive, pingTimeout
+	config.EnableKeepAlive, config.ConnectionWriteTimeout = false, writeTimeout
 	config.MaxStreamWindowSize, config.LogOutput = streamWindow, io.Discard
 	carried := &carrier{Conn: conn, wire: conn, opened: time.Now()}
 	if secured, ok := conn.(interface{ NetConn() net.Conn }); ok {
 		carried.wire = secured.NetConn()
 	}
 	session, err := start(carried, config)
-	return &Session{session, carried, replyLimit}, err
+	if err != nil {
+		return nil, err
+	}
+	time.AfterFunc(keepalive, func() { carried.keepAlive(func() { _, _ = session.Ping() }) })
+	return &Session{session, carried, replyLimit}, nil
 }
 
 // Abort ends the session, and unlike Close waits for nothing.

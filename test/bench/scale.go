@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"runtime/debug"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -111,7 +112,10 @@ func (r *round) swarmOf(ctx context.Context, count int) error {
 	joining, joined := context.WithCancel(ctx)
 	defer joined()
 	if r.busy {
-		go func() { _ = exec.CommandContext(joining, "nice", "-n", "-15", "sh", "-c", "while :; do :; done").Run() }()
+		// Linux shares the processor among sessions first. In this one's, the loop would take its core from the swarm alone.
+		busy := exec.CommandContext(joining, "nice", "-n", "-20", "sh", "-c", "echo -20 >/proc/self/autogroup; while :; do :; done")
+		busy.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+		go func() { _ = busy.Run() }()
 	}
 	began := time.Now()
 	stopSwarm := s.Start(ctx, count)

@@ -7,14 +7,12 @@ package swarm
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"io"
 	"net"
 	"net/netip"
 	"sync"
 	"time"
 
-	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/latest"
 	"muster/internal/link"
@@ -56,7 +54,7 @@ func (a *agent) run(ctx context.Context) {
 	a.swarm.Enrolled.Add(1)
 	var tasks sync.WaitGroup
 	for _, server := range a.swarm.Servers {
-		tasks.Go(func() { a.insist(ctx, func(int) error { return a.attach(ctx, server) }) })
+		tasks.Go(func() { a.stayAttached(ctx, server) })
 	}
 	a.insist(ctx, func(turn int) error { return a.certify(ctx, a.server(turn)) })
 	a.keepNode(ctx)
@@ -70,10 +68,23 @@ func (a *agent) insist(ctx context.Context, step func(turn int) error) {
 		if err == nil {
 			return
 		}
-		if refusal, refused := errors.AsType[*finding.Finding](err); refused {
-			a.swarm.refuse(refusal)
-		}
+		a.swarm.noteRefusal(err)
 		latest.Sleep(ctx, retryPause)
+	}
+}
+
+// stayAttached pauses as a real node does.
+func (a *agent) stayAttached(ctx context.Context, server string) {
+	for failures := 1; ctx.Err() == nil; failures++ {
+		began, members := time.Now(), 0
+		err := a.attach(ctx, server)
+		if a.swarm.noteRefusal(err); err == nil {
+			failures, began = 1, time.Now()
+		}
+		if a.sessions.Get() != nil {
+			members = int(a.swarm.Enrolled.Load())
+		}
+		latest.Sleep(ctx, join.RetryPause(failures, time.Since(began), members))
 	}
 }
 
@@ -113,7 +124,7 @@ func (a *agent) enrol(ctx context.Context, server string) error {
 	})
 }
 
-// attach returns why the session has ended.
+// attach returns nil when a session has run its course.
 func (a *agent) attach(ctx context.Context, server string) error {
 	return a.converse(ctx, server, func(talk wire.Conn) error {
 		if err := talk.Call(ctx, "attach", object{"instance": a.name, "machine": a.machine()}, nil); err != nil {
@@ -139,7 +150,7 @@ func (a *agent) attach(ctx context.Context, server string) error {
 		for err == nil {
 			err = skipMessage(updates)
 		}
-		return err
+		return nil
 	})
 }
 

@@ -2,6 +2,7 @@ package swarm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -56,10 +57,12 @@ func (s *Swarm) Start(ctx context.Context, count int) (stop func()) {
 	}
 }
 
-func (s *Swarm) refuse(refusal *finding.Finding) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.refusals = append(s.refusals, refusal)
+func (s *Swarm) noteRefusal(err error) {
+	if refusal, refused := errors.AsType[*finding.Finding](err); refused {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.refusals = append(s.refusals, refusal)
+	}
 }
 
 // Refusals returns each that a server has sent.
