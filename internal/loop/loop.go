@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"muster/internal/finding"
@@ -94,7 +95,8 @@ func (e *Env) keep(ctx context.Context, l Loop) {
 		for i, signal := range l.On {
 			wake[i] = signal.Changed()
 		}
-		err := l.Step(ctx)
+		var listed atomic.Int64
+		err := l.Step(context.WithValue(ctx, listedKey{}, &listed))
 		if ctx.Err() != nil {
 			return
 		}
@@ -116,8 +118,18 @@ func (e *Env) keep(ctx context.Context, l Loop) {
 		} else if failures >= fewestFailures && time.Since(failingSince) >= Patience {
 			e.Board.SetSymptom(l.Name, err)
 		}
-		rest := min(e.Pace(), pause)
+		rest := min(max(e.Pace(), roster.Pace(int(listed.Load()))), pause)
 		_ = latest.Sleep(ctx, rest) && latest.Sleep(ctx, pause-rest, wake...)
+	}
+}
+
+type listedKey struct{}
+
+// Listed notes that a step has read so many objects. Its loop then rests as for that many members, or a
+// thousand changes would each have a thousand objects read.
+func Listed(ctx context.Context, objects int) {
+	if listed, inLoop := ctx.Value(listedKey{}).(*atomic.Int64); inLoop {
+		listed.Add(int64(objects))
 	}
 }
 

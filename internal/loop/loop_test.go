@@ -51,25 +51,38 @@ func TestOnlyAFailureIsTriedAgainSoon(t *testing.T) {
 }
 
 func TestRushOfChangesIsHandledInBatchesAndNoneIsMissed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		env, _ := looptest.Env(t)
-		env.Pace = func() time.Duration { return time.Second }
-		var value latest.Value[int]
-		var seen []int
-		stop := testkit.Go(t, func(ctx context.Context) {
-			env.Keep(ctx, loop.New("step", time.Hour, func(context.Context) error {
-				seen = append(seen, value.Get())
-				return nil
-			}, &value))
+	for name, c := range map[string]struct {
+		pace   time.Duration
+		listed int
+		want   []int
+	}{
+		"a small cluster":                {time.Millisecond, 10, []int{0, 1, 2, 3, 4, 5}},
+		"many members":                   {time.Second, 0, []int{0, 3, 5}},
+		"a step that reads many objects": {time.Millisecond, 1000, []int{0, 3, 5}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				env, _ := looptest.Env(t)
+				env.Pace = func() time.Duration { return c.pace }
+				var value latest.Value[int]
+				var seen []int
+				stop := testkit.Go(t, func(ctx context.Context) {
+					env.Keep(ctx, loop.New("step", time.Hour, func(ctx context.Context) error {
+						loop.Listed(ctx, c.listed)
+						seen = append(seen, value.Get())
+						return nil
+					}, &value))
+				})
+				for i := range 5 {
+					looptest.Pass(300 * time.Millisecond)
+					value.Set(i + 1)
+				}
+				looptest.Pass(time.Minute)
+				stop()
+				testkit.Equal(t, seen, c.want)
+			})
 		})
-		for i := range 5 {
-			looptest.Pass(300 * time.Millisecond)
-			value.Set(i + 1)
-		}
-		looptest.Pass(time.Minute)
-		stop()
-		testkit.Equal(t, seen, []int{0, 3, 5})
-	})
+	}
 }
 
 func TestAWatchIsAFindingOnlyWhileItCannotBeKeptOpen(t *testing.T) {

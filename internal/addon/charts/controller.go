@@ -20,6 +20,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/kube"
 	"muster/internal/latest"
+	"muster/internal/loop"
 	"muster/internal/registries"
 )
 
@@ -142,6 +143,7 @@ func (c *Controller) Sync(ctx context.Context) (due time.Time, err error) {
 	if c.defined = !apierrors.IsNotFound(err); err != nil {
 		return due, fmt.Errorf("list HelmCharts: %w", err)
 	}
+	loop.Listed(ctx, len(charts.Items)+len(configs.Items))
 	if c.work == nil {
 		c.work = map[types.UID]*work{}
 	}

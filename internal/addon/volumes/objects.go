@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"muster/internal/kube"
+	"muster/internal/loop"
 )
 
 type object = map[string]any
@@ -102,6 +103,7 @@ func list[T any](ctx context.Context, client *kube.Client, resource schema.Group
 		if err != nil {
 			return nil, fmt.Errorf("list %s: %w", resource.Resource, err)
 		}
+		loop.Listed(ctx, len(page.Items))
 		for _, item := range page.Items {
 			var one T
 			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &one); err != nil {
