@@ -51,3 +51,11 @@ func Printable(text string) string {
 	}
 	return out.String()
 }
+
+// Some lists the first names, and counts the rest.
+func Some(names []string, most int) string {
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s, and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}

@@ -14,6 +14,7 @@ import (
 
 	"muster/contract"
 	"muster/internal/discovery"
+	"muster/internal/finding"
 	"muster/internal/link"
 	"muster/internal/podnet"
 	"muster/internal/roster"
@@ -268,11 +269,8 @@ func busyPorts(s service, entrances []entrance) (problems []string) {
 				names = append(names, e.member.Name)
 			}
 		}
-		if len(names) > mostNamedNodes {
-			names = append(names[:mostNamedNodes], fmt.Sprintf("and %d more", len(names)-mostNamedNodes))
-		}
 		if len(names) > 0 {
-			problems = append(problems, fmt.Sprintf("a host process or a pod's hostPort has %s on %s", port.hostPort, strings.Join(names, ", ")))
+			problems = append(problems, fmt.Sprintf("a host process or a pod's hostPort has %s on %s", port.hostPort, finding.Some(names, mostNamedNodes)))
 		}
 	}
 	return problems

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"time"
@@ -240,16 +239,4 @@ func await(ctx context.Context, patience time.Duration, pending func() ([]string
 }
 
 // some names the first few.
-func some(names []string) string {
-	const mostNamed = 6
-	said := ""
-	for i, name := range names {
-		if i == mostNamed {
-			return fmt.Sprintf("%s, and %d more", said, len(names)-i)
-		} else if i > 0 {
-			said += ", "
-		}
-		said += name
-	}
-	return said
-}
+func some(names []string) string { return finding.Some(names, 6) }

@@ -16,6 +16,7 @@ import (
 	"muster/internal/containers"
 	"muster/internal/finding"
 	"muster/internal/host"
+	"muster/internal/service"
 	"muster/internal/state"
 )
 
@@ -44,10 +45,8 @@ func Detect() Installation {
 	return Installation{}
 }
 
-func hasSystemd() bool { return state.Exists("/run/systemd/system") }
-
 func (i Installation) checkService() *finding.Finding {
-	if hasSystemd() || state.Exists("/etc/init.d/"+i.Service) {
+	if service.HasSystemd() || state.Exists("/etc/init.d/"+i.Service) {
 		return nil
 	}
 	return finding.New(finding.HostUnsupported, "neither systemd nor a script in /etc/init.d runs %s here, so it cannot be stopped", i.Service).WithFix("move to a new machine instead")
@@ -68,7 +67,7 @@ sync; "/etc/init.d/$1" stop`
 )
 
 func (i Installation) steer(ctx context.Context, withSystemd, without string) error {
-	if hasSystemd() {
+	if service.HasSystemd() {
 		without = withSystemd
 	}
 	_, err := localShell("this machine").output(ctx, without, i.Service, journalFile)

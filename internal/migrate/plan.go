@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -263,7 +264,7 @@ func (p *Plan) nameUncopied() {
 		for _, volume := range parts(pod.podSpec(), "volumes") {
 			if path := text(volume, "hostPath", "path"); volume["emptyDir"] != nil {
 				scratch = append(scratch, pod.id())
-			} else if !p.InPlace && isWithin(path, "/etc", "/tmp", "/usr", "/var/log") {
+			} else if !p.InPlace && isWithin(path, "/etc", "/tmp", "/usr", "/var/log") && isMachines(filepath.Clean(path)) {
 				fixed = append(fixed, path)
 			}
 		}

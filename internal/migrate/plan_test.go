@@ -164,6 +164,11 @@ func TestWhichFoldersAreCopied(t *testing.T) {
 		{volume("/srv/v", ""), newMachines, "two:/srv/v n2:/srv/v"},
 		{pod("p", "one", "/srv/a") + pod("q", "one", "/srv/a/b/"), newMachines, "one:/srv/a n1:/srv/a"},
 		{pod("p", "one", "/") + pod("q", "one", "/var") + pod("s", "one", "/srv/../run/x"), newMachines, ""},
+		{pod("p", "one", "/etc/shop"), newMachines, "one:/etc/shop n1:/etc/shop"},
+		{pod("p", "one", "/var/log/shop"), newMachines, "one:/var/log/shop n1:/var/log/shop"},
+		{volume("/usr/local/data", ""), newMachines, "two:/usr/local/data n2:/usr/local/data"},
+		{volume("/var/log", ""), newMachines, "warning: the volume v is /var/log, which is the system's own"},
+		{pod("p", "one", "/etc/rancher/k3s"), inPlace, "warning: pods mount the old distribution's own folders"},
 		{pod("r", "one", "/etc/ssl"), newMachines, "warning: pods mount /etc/ssl, which lie in the system's own folders and are not copied"},
 		{pod("p", "one", "/srv/a") + pod("q", "two", "/srv/a"), ground{NewNodes: []string{"n1"}}, "error: /srv/a is on both one and two"},
 		{pod("p", "one", "/var/lib/rancher/k3s/x"), inPlace, "warning: pods mount the old distribution's own folders"},
@@ -207,12 +212,12 @@ func TestWhatAPlanNames(t *testing.T) {
 }
 
 func TestNoProtectionOrFolderIsLostUnsaid(t *testing.T) {
-	const rule, pod = "CiliumNetworkPolicy.cilium.io shop/rule", "Pod shop/p {spec: {nodeName: one, volumes: [{emptyDir: {}}, {hostPath: {path: /etc/shop}}]}}"
+	const rule, pod = "CiliumNetworkPolicy.cilium.io shop/rule", "Pod shop/p {spec: {nodeName: one, volumes: [{emptyDir: {}}, {hostPath: {path: /etc/ssl}}]}}"
 	testkit.Contains(t, summaries(makePlan("m", sketched(twoNodes+rule), inPlace, Options{})), "error: only the old pod network")
 	testkit.Equal(t, summaries(makePlan("m", sketched(twoNodes+rule), inPlace, Options{Skip: []string{"ciliumnetworkpolicy.cilium.io/shop/rule"}})), "")
-	testkit.Contains(t, summaries(makePlan("m", sketched(twoNodes+pod), newMachines, Options{})), "pod/shop/p have in emptyDir", "pods mount /etc/shop")
+	testkit.Contains(t, summaries(makePlan("m", sketched(twoNodes+pod), newMachines, Options{})), "pod/shop/p have in emptyDir", "pods mount /etc/ssl")
 	testkit.Equal(t, len(makePlan("m", sketched(twoNodes+pod), newMachines, Options{}).Volumes), 0)
-	testkit.Omits(t, summaries(makePlan("m", sketched(twoNodes+pod), inPlace, Options{})), "/etc/shop")
+	testkit.Omits(t, summaries(makePlan("m", sketched(twoNodes+pod), inPlace, Options{})), "/etc/ssl")
 }
 
 func TestOnlyAWholeNamespaceRunsOnInTheOldCluster(t *testing.T) {

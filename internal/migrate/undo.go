@@ -48,6 +48,9 @@ func Undo(ctx context.Context, r Request) (said []string, _ error) {
 	} else if !j.Follows && !j.before(stopping) {
 		said = append(said, "The saved cluster cannot be read, so pods that have no controller are not made again.")
 	}
+	if err := m.backUp(ctx); err != nil {
+		return nil, err
+	}
 	j.Undoing = true
 	if err := j.save(); err != nil {
 		return nil, err
@@ -161,20 +164,26 @@ func (m *migration) volumesFolder() string {
 	return m.paths().Volumes()
 }
 
+// backUp keeps the objects of a cluster that an undo is about to end.
+func (m *migration) backUp(ctx context.Context) error {
+	if m.NoBackup || m.Node == "" || m.before(retired) || offline.IsOneOfSeveralServers(m.Config) || !offline.HoldsData(m.Config) {
+		return nil
+	}
+	path, err := offline.BackUp(ctx, m.Config)
+	if err != nil {
+		return finding.New(finding.MigrationBlocked, "the new cluster cannot be backed up, so it is left as it is").With("cause", "%.600v", err).
+			WithFix("mend that, and run the command again; or give up the objects that were made since the migration, by adding --no-backup")
+	}
+	m.Progress("the new cluster is backed up in " + path)
+	return nil
+}
+
 func (m *migration) removeMuster(ctx context.Context) (err error) {
 	m.Progress("stopping Muster and its pods")
 	var departure *offline.Departure
-	switch {
-	case offline.IsOneOfSeveralServers(m.Config):
+	if offline.IsOneOfSeveralServers(m.Config) {
 		if departure, err = offline.Leave(ctx, m.Config); err != nil {
 			return err
-		}
-	case offline.HoldsData(m.Config):
-		// The old cluster may be needed at once, so a failed backup does not stand in the way.
-		if path, err := offline.BackUp(ctx, m.Config); err == nil {
-			m.Progress("the new cluster is backed up in " + path)
-		} else {
-			m.Progress("the new cluster cannot be backed up, so its objects are lost: " + err.Error())
 		}
 	}
 	// Volumes outlive the node, so their pods get to close them. What this cannot stop, the wipe kills.

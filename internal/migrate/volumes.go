@@ -37,9 +37,15 @@ type Volume struct {
 
 func (v *Volume) title() string { return cmp.Or(v.Claim, v.Path) }
 
-// machineFolders hold the operating system's or a cluster's workings, and never an application's data.
+// machineFolders hold the operating system's or a cluster's workings, and never an application's data. Neither
+// they nor the folders above them are copied. One beside them, such as /etc/shop, is.
 var machineFolders = []string{
-	"/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/tmp", "/usr", "/var/log", "/var/run", "/opt/cni",
+	"/bin", "/boot", "/dev", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/var/run", "/opt/cni", "/tmp/.X11-unix",
+	"/etc/ca-certificates", "/etc/cni", "/etc/containerd", "/etc/group", "/etc/hostname", "/etc/hosts", "/etc/kubernetes", "/etc/localtime", "/etc/machine-id", "/etc/muster",
+	"/etc/os-release", "/etc/passwd", "/etc/pki", "/etc/rancher/node", "/etc/resolv.conf", "/etc/shadow", "/etc/ssh", "/etc/ssl", "/etc/systemd", "/etc/timezone", "/etc/udev",
+	"/usr/bin", "/usr/include", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/sbin", "/usr/src", "/usr/local/bin", "/usr/local/sbin",
+	"/usr/local/share/ca-certificates", "/usr/share/ca-certificates", "/usr/share/zoneinfo",
+	"/var/log/audit", "/var/log/containers", "/var/log/journal", "/var/log/messages", "/var/log/pods", "/var/log/syslog",
 	"/var/lib/kubelet", "/var/lib/docker", "/var/lib/containerd", "/var/lib/containers", "/var/lib/cni", "/var/lib/etcd", "/var/lib/dbus", "/var/lib/muster",
 }
 
@@ -122,7 +128,10 @@ func (p *Plan) planVolume(pv object, v *Volume, folderOn func(node string) strin
 		if v.Destination = filepath.Join(folderOn(v.To), volumes.NameFor(name, namespace, claim)); provisioned {
 			v.newName = name
 		}
-	} else if isMachines(v.Path) && !isWithin(v.Path, "/tmp") {
+	} else if isMachines(v.Path) {
+		if !p.InPlace {
+			p.warn("the volume "+pv.GetName()+" is "+v.Path+", which is the system's own and is not copied", "put what its pods need of it on the new machine first")
+		}
 		return
 	}
 	p.Volumes, p.byVolume[pv.GetName()] = append(p.Volumes, v), v
@@ -148,7 +157,7 @@ func (p *Plan) planHostPaths() {
 				p.blockOnce(finding.New(finding.MigrationBlocked, "pods in %s mount %s, and Muster's kubelet begins with an empty folder", o.GetNamespace(), path).
 					WithFix("move the data elsewhere, and point them there; or, if it holds nothing to keep, add %s", skipping(path)))
 			case isNode && p.checkShared(o, node, path):
-			case !filepath.IsAbs(path) || isMachines(path) && !isWithin(path, "/etc/rancher/k3s"):
+			case !filepath.IsAbs(path) || isMachines(path):
 			case p.isDoomed(path):
 				doomed = append(doomed, o.GetNamespace()+": "+path)
 			case isNode:

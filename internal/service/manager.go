@@ -40,8 +40,11 @@ type manager interface {
 	dismissGuard(ctx context.Context) error
 }
 
+// HasSystemd reports whether systemd runs this machine.
+func HasSystemd() bool { return state.Exists("/run/systemd/system") }
+
 func thisManager() manager {
-	if state.Exists("/run/systemd/system") {
+	if HasSystemd() {
 		return systemd{}
 	}
 	return &detached{}

@@ -235,7 +235,10 @@ func TestK3sAsItsSourceHasItIsTakenOver(t *testing.T) {
 	testkit.Omits(t, testkit.JSON(plan), "the old cluster's secret")
 
 	wantOutput(t, migrateOn(h, "run", "--yes"), true, "the applications run in Muster")
-	wantOutput(t, migrateOn(h, "undo", "--yes"), true, "runs its applications again")
+	h.Shell("mkdir -p /var/lib/muster/backups; mount -t tmpfs -o ro,size=4k none /var/lib/muster/backups")
+	wantOutput(t, migrateOn(h, "undo", "--yes"), false, "cannot be backed up", "--no-backup")
+	h.Shell("muster kubectl get --raw /readyz; umount /var/lib/muster/backups")
+	wantOutput(t, migrateOn(h, "undo", "--yes", "--no-backup"), true, "runs its applications again")
 	o.wantBack(t)
 	wantOutput(t, migrateOn(h, "run", "--yes"), true, "the applications run in Muster", "uninstall script")
 	moved := newSide(c, h)

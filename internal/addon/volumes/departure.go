@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"muster/internal/clock"
@@ -78,12 +77,7 @@ func (b belongings) consequences(node string, online bool) (said []string) {
 
 func someOf(claims []string) string {
 	const mostNamed = 20
-	claims = slices.Compact(slices.Sorted(slices.Values(claims)))
-	names := strings.Join(claims[:min(len(claims), mostNamed)], ", ")
-	if len(claims) > mostNamed {
-		names += fmt.Sprintf(" and %d more", len(claims)-mostNamed)
-	}
-	return names
+	return finding.Some(slices.Compact(slices.Sorted(slices.Values(claims))), mostNamed)
 }
 
 func staysBehind(node string, claims []string) string {
