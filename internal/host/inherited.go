@@ -45,20 +45,12 @@ func ResetProcess() {
 	}
 }
 
-// Linux may fire a timer this much late, so that several share one wakeup. Go's scheduler would otherwise
-// look round every 20 µs after each event, which is a third of the work of an idle node.
-const relaxedSlack, usualSlack = 2 * time.Millisecond, 50 * time.Microsecond
-
-// RelaxTimers does that for this process, and for the children that it starts without ResetThread.
-func RelaxTimers() {
-	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(relaxedSlack), 0)
-}
-
 // ResetThread is ResetProcess for what Linux keeps for each thread: its priorities, its processors, its timers' slack and its
 // blocked signals. The calling goroutine must be locked to its thread.
 func ResetThread() {
 	_ = unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_NORMAL}, 0)
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(usualSlack), 0, 0, 0)
+	const usualSlack = 50 * time.Microsecond
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(usualSlack.Nanoseconds()), 0, 0, 0)
 	const ofProcess, byNiceness, plainLinux = 1, 0, 0
 	_, _, _ = unix.RawSyscall(unix.SYS_IOPRIO_SET, ofProcess, 0, byNiceness)
 	_, _, _ = unix.RawSyscall(unix.SYS_PERSONALITY, plainLinux, 0, 0)

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"muster/contract/timers"
 	"muster/internal/admin"
 	"muster/internal/config"
 	"muster/internal/finding"
@@ -51,7 +52,7 @@ func Run(ctx context.Context, options Options) error {
 	// client-go would print errors that it also returns.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	host.ResetProcess()
-	host.RelaxTimers()
+	go timers.RelaxWhenIdle()
 	go host.PaceCollector(ctx)
 	var removed identity.Removal
 	for {

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"muster/contract/timers"
 	"muster/internal/finding"
 	"muster/internal/latest"
 )
@@ -164,6 +165,7 @@ func (p Process) start(ctx context.Context, output *output, ready *atomic.Bool) 
 		return cmd.Process.Signal(syscall.SIGTERM)
 	}
 	cmd.WaitDelay = stopGrace
+	timers.Tighten()
 	if err := cmd.Start(); err != nil {
 		return running{}, err
 	}

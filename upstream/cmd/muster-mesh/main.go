@@ -5,6 +5,7 @@ import (
 	"log"
 	"os"
 
+	"muster/contract/timers"
 	"muster/upstream/internal/mesh"
 )
 
@@ -12,5 +13,6 @@ func main() {
 	if len(os.Args) != 3 {
 		log.Fatal("usage: mesh PLAN SOCKET")
 	}
+	go timers.RelaxWhenIdle()
 	log.Fatal(mesh.Run(os.Args[1], os.Args[2]))
 }

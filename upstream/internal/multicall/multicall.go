@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/transport"
+
+	"muster/contract/timers"
 )
 
 // Main runs the component that argv[0] names, and exits when it returns.
@@ -32,6 +34,10 @@ func Main(components map[string]func() error) {
 		runtime.MemProfileRate = 0
 	}
 	go paceCollector()
+	// Pods would inherit containerd's slack.
+	if name != "containerd" {
+		go timers.RelaxWhenIdle()
+	}
 	// A connection must not outlive its certificate, and client-go would look for a new one only every five minutes.
 	transport.CertCallbackRefreshDuration = 3 * time.Second
 	if err := run(); err != nil {
