@@ -21,7 +21,7 @@ func commandReference() string {
 	page.WriteString("# Commands\n\nA command exits with 0 if all is well, with 1 if it has failed or reports an error, and with 2 for bad usage or settings.\n" +
 		"Flags that are settings are in [configuration](configuration.md), and under each command's `--help`.\n")
 	for _, cmd := range visibleCommands(newRoot()) {
-		if cmd.HasSubCommands() && cmd.Name() != "kubeconfig" || cmd.Name() == "help" {
+		if cmd.HasSubCommands() && !cmd.LocalNonPersistentFlags().HasAvailableFlags() || cmd.Name() == "help" {
 			continue
 		}
 		own := pflag.NewFlagSet("", pflag.ContinueOnError)

@@ -48,10 +48,10 @@ func migrateCommand() *cobra.Command {
 	patience := undo.Flags().Duration("timeout", service.DefaultPatience, "how long pods may take to stop, and the old cluster to start")
 	from := undo.Flags().String("from", "", "the old cluster's `kubeconfig`, if it has moved")
 	givenUp := undo.Flags().StringArray("skip", nil, "give up a pod that has no controller, and cannot be made again: `pod/NAMESPACE/NAME`")
-	noBackup := undo.Flags().Bool("no-backup", false, "go back even though Muster's cluster cannot be backed up first")
+	force := undo.Flags().Bool("force", false, "go back even if Muster's cluster cannot be backed up first")
 	withSettings(undo, config.Local, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
 		request := migrate.Request{Config: cfg, Patience: *patience, Progress: progressTo(cmd), Consent: func(consequence string) error { return console.Confirm(cmd, consequence) }}
-		request.From, request.Skip, request.NoBackup = *from, *givenUp, *noBackup
+		request.From, request.Skip, request.Force = *from, *givenUp, *force
 		said, err := migrate.Undo(cmd.Context(), request)
 		for _, sentence := range said {
 			fmt.Fprintln(cmd.OutOrStdout(), finding.Printable(sentence))

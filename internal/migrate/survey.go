@@ -36,8 +36,8 @@ type Request struct {
 	Proxies []string
 	// Patience is how long pods may take to stop, and to become ready.
 	Patience time.Duration
-	// NoBackup lets an undo end a cluster of which it has no backup.
-	NoBackup bool
+	// Force lets an undo end a cluster that cannot be backed up.
+	Force    bool
 	Progress func(string)
 	// Planned is called before anything changes, and Consent before an undo. An error ends the command.
 	Planned func(*Plan) error

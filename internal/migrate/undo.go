@@ -166,13 +166,16 @@ func (m *migration) volumesFolder() string {
 
 // backUp keeps the objects of a cluster that an undo is about to end.
 func (m *migration) backUp(ctx context.Context) error {
-	if m.NoBackup || m.Node == "" || m.before(retired) || offline.IsOneOfSeveralServers(m.Config) || !offline.HoldsData(m.Config) {
+	if m.Node == "" || m.before(retired) || offline.IsOneOfSeveralServers(m.Config) || !offline.HoldsData(m.Config) {
 		return nil
 	}
 	path, err := offline.BackUp(ctx, m.Config)
-	if err != nil {
+	if err != nil && m.Force {
+		m.Progress("the new cluster cannot be backed up, so its objects are lost: " + err.Error())
+		return nil
+	} else if err != nil {
 		return finding.New(finding.MigrationBlocked, "the new cluster cannot be backed up, so it is left as it is").With("cause", "%.600v", err).
-			WithFix("mend that, and run the command again; or give up the objects that were made since the migration, by adding --no-backup")
+			WithFix("mend that, and run the command again; or give up the objects that were made since the migration, by adding --force")
 	}
 	m.Progress("the new cluster is backed up in " + path)
 	return nil

@@ -236,9 +236,10 @@ func TestK3sAsItsSourceHasItIsTakenOver(t *testing.T) {
 
 	wantOutput(t, migrateOn(h, "run", "--yes"), true, "the applications run in Muster")
 	h.Shell("mkdir -p /var/lib/muster/backups; mount -t tmpfs -o ro,size=4k none /var/lib/muster/backups")
-	wantOutput(t, migrateOn(h, "undo", "--yes"), false, "cannot be backed up", "--no-backup")
-	h.Shell("muster kubectl get --raw /readyz; umount /var/lib/muster/backups")
-	wantOutput(t, migrateOn(h, "undo", "--yes", "--no-backup"), true, "runs its applications again")
+	wantOutput(t, migrateOn(h, "undo", "--yes"), false, "cannot be backed up", "--force")
+	h.Shell("muster kubectl get --raw /readyz")
+	wantOutput(t, migrateOn(h, "undo", "--yes", "--force"), true, "its objects are lost", "runs its applications again")
+	h.Shell("umount /var/lib/muster/backups")
 	o.wantBack(t)
 	wantOutput(t, migrateOn(h, "run", "--yes"), true, "the applications run in Muster", "uninstall script")
 	moved := newSide(c, h)
