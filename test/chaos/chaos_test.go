@@ -51,6 +51,7 @@ type run struct {
 
 	calls, answers atomic.Int64
 	ledger         ledger
+	upgrades       upgrades
 }
 
 func start(t *testing.T) *run {
@@ -60,6 +61,7 @@ func start(t *testing.T) *run {
 	}
 	c := harness.Start(t, lab.IPv4)
 	r := &run{t: t, c: c, outsider: c.Host("outsider"), disks: disks}
+	r.upgrades.builds = [2]string{harness.Binary(t), r.otherBuild()}
 	var hosts []*lab.Host
 	for i, name := range slices.Concat(Servers, Agents) {
 		options, token := []lab.HostOption{disks[name].Drive}, ""
@@ -70,8 +72,7 @@ func start(t *testing.T) *run {
 			token = r.token(name)
 		}
 		h := c.Host(name, options...)
-		h.Join(cluster.RoleOf(name), token, flagsOf(name)...)
-		if h.WantReady(); i < len(Servers) {
+		if r.install(h, token); i < len(Servers) {
 			r.servers, hosts = append(r.servers, h), append(hosts, h.Lab)
 		} else {
 			r.agents = append(r.agents, h)
@@ -138,8 +139,9 @@ func (r *run) members() []*harness.Host {
 	return slices.DeleteFunc(slices.Concat(r.servers, r.agents, []*harness.Host{r.visitor}), func(h *harness.Host) bool { return h == nil })
 }
 
-// awaitWhole waits until no rotation is under way, and no node has anything to report.
+// awaitWhole waits until no upgrade or rotation is under way, and no node has anything to report.
 func (r *run) awaitWhole() {
+	r.awaitUpgrade()
 	r.c.Within(healing, "the cluster is whole", func() error {
 		for _, h := range r.members() {
 			if status, err := h.TryStatus(); err != nil || !status.Ready || len(status.Findings) > 0 {
@@ -223,6 +225,7 @@ func TestChaos(t *testing.T) {
 		r.c.Must(r.clients.verdict(r.c.Call))
 		t.Logf("%d faults on %s; %d operations and %d created objects check out; the Service answered %d of %d calls",
 			faults, r.c.Family, len(r.clients.history.Operations), len(r.clients.created), r.answers.Load(), r.calls.Load())
+		t.Logf("%d upgrades have ended, of which %d had to be begun again", r.upgrades.done, r.upgrades.repeated)
 		t.Logf("the ledger has all of its %d lines; of its jobs, so many were started and ended well: %v", r.ledger.last, r.ledger.jobs)
 	})
 }

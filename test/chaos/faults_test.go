@@ -41,13 +41,13 @@ func (r *run) strike(fault Fault) (undo func()) {
 	case DamageFile:
 		h.PowerOff()
 		r.damage(h, fault.Pick)
-		return h.Boot
+		return func() { boot(h) }
 	case KillSupervisor:
-		h.Kill()
-		return h.Restart
+		signalNode(h, "KILL")
+		return func() { startNode(h) }
 	case PowerCut:
 		h.PowerOff()
-		return h.Boot
+		return func() { boot(h) }
 	case Partition:
 		h.Cut()
 		return h.Heal
@@ -69,32 +69,30 @@ func (r *run) strike(fault Fault) (undo func()) {
 	case RestoreVolume:
 		r.restoreLedger(h, nothing)
 	case FillDisk:
-		h.Stop()
+		signalNode(h, "TERM")
 		h.Shell(shrinkDisk)
-		h.Restart()
-		h.WantReady()
+		startNode(h)
+		h.WantWell()
 		h.Shell("cat /dev/zero >/var/lib/muster/ballast || true")
 		return func() {
 			h.Shell("rm /var/lib/muster/ballast")
 			h.WantWell()
-			h.Stop()
+			signalNode(h, "TERM")
 			h.Shell(restoreDisk)
-			h.Restart()
+			startNode(h)
 		}
 	case Reimage:
-		role, token := cluster.RoleOf(h.Name), r.token(h.Name)
-		join := func() {
-			h.Join(role, token, flagsOf(h.Name)...)
-			// Until it has joined, the token is only in its environment, and a kill would lose it.
-			h.WantLog("joined cluster")
-		}
+		token := r.token(h.Name)
+		join := func() { r.install(h, token) }
 		if r.awaitLedger(); r.listVolumes(r.servers[0]).Volumes[0].Node != h.Name {
 			h.Reimage()
 			return join
 		}
-		r.restoreLedger(r.servers[0], func() { h.Reimage(); join(); h.WantReady() })
+		r.restoreLedger(r.servers[0], func() { h.Reimage(); join() })
 	case JoinOrRemove:
 		r.joinOrRemove(h)
+	case Upgrade:
+		r.beginUpgrade(h)
 	case RotateSecrets:
 		h.Output("muster", "secrets", "rotate", "--no-wait")
 	case RotateCA:

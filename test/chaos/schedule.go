@@ -30,6 +30,7 @@ const (
 	JoinOrRemove   Kind = "join-or-remove"
 	RotateSecrets  Kind = "rotate-secrets"
 	RotateCA       Kind = "rotate-ca"
+	Upgrade        Kind = "upgrade"
 )
 
 // The hosts that a schedule names.
@@ -47,7 +48,7 @@ const (
 
 var (
 	blows  = []Kind{KillChild, KillChild, FreezeChild, FreezeChild, DamageFile, DamageFile, KillSupervisor, PowerCut, PowerCut, Partition, OneWay, SlowDisk, Renumber}
-	chores = []Kind{FillDisk, RestoreVolume, Reimage, Reimage, JoinOrRemove, JoinOrRemove, RotateSecrets, RotateCA}
+	chores = []Kind{FillDisk, RestoreVolume, Reimage, Reimage, JoinOrRemove, JoinOrRemove, RotateSecrets, RotateCA, Upgrade}
 )
 
 // Fault is one thing that is done to one host.
