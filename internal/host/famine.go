@@ -18,6 +18,8 @@ const (
 	leastSpare = 100 << 20
 	// rereadsPerSecond is far above what a node does that is merely full, and within what an SD card can.
 	rereadsPerSecond = 100
+	// A slow processor never gets that far. There it is a famine once it has lasted so long that a kubelet which worked would have evicted a pod.
+	slowRereadsPerSecond, longShortage = 10, 15 * time.Second
 )
 
 // memory is how a machine, or the container that stands in for one, is doing.
@@ -73,7 +75,10 @@ func readMemory(root fs.FS) (now memory, short bool) {
 }
 
 // Famine ends such a standstill, by killing the process that the kernel would have, if that is a pod's.
-type Famine struct{ last memory }
+type Famine struct {
+	// last and earlier are looks at this shortage: the one before, and one up to longShortage ago.
+	last, earlier memory
+}
 
 // NewFamine locks this program's code as it is used, so that it can still run then.
 func NewFamine() *Famine {
@@ -101,18 +106,30 @@ func (f *Famine) Relieve() (done string) {
 	name, _ := readText(machine, fmt.Sprintf("proc/%d/comm", victim.pid))
 	victim.send(os.Kill)
 	// Programs now read their code back, which must not pass for more of the same.
-	f.last = memory{}
+	*f = Famine{}
 	return fmt.Sprintf("memory has run out, and the machine stands still: killed %q in %s", name, pod)
 }
 
 func (f *Famine) hasCome(root fs.FS, at time.Time) bool {
-	before := f.last
 	now, short := readMemory(root)
-	if now.at, f.last = at, (memory{}); !short {
+	if now.at = at; !short {
+		*f = Famine{}
 		return false
 	}
-	f.last = now
-	return !before.at.IsZero() && float64(now.rereads-before.rereads) > rereadsPerSecond*at.Sub(before.at).Seconds()
+	if f.last.at.IsZero() {
+		f.last, f.earlier = now, now
+		return false
+	}
+	come := now.rereadsSince(f.last) > rereadsPerSecond
+	if f.last = now; at.Sub(f.earlier.at) >= longShortage {
+		come, f.earlier = come || now.rereadsSince(f.earlier) > slowRereadsPerSecond, now
+	}
+	return come
+}
+
+// rereadsSince is for each second.
+func (m memory) rereadsSince(before memory) float64 {
+	return float64(m.rereads-before.rereads) / m.at.Sub(before.at).Seconds()
 }
 
 // firstVictim returns the process with the highest score, and words for its pod, which are empty if it is in none.

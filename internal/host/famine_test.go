@@ -32,23 +32,30 @@ func TestFamineIsShortageAndRereadingTogether(t *testing.T) {
 			return files
 		}
 	}
+	const never = -1
 	for name, c := range map[string]struct {
-		files   func(rereads int) map[string]string
-		rereads int
-		want    bool
+		files func(rereads int) map[string]string
+		// rereads is for each second, and after the second in which it has come.
+		rereads, after int
 	}{
-		"full, and rereading":   {machineWith(30, 0), 5000, true},
-		"full, and calm":        {machineWith(30, 0), 50, false},
-		"reading, with a cache": {machineWith(300, 0), 5000, false},
-		"with swap":             {machineWith(30, 300), 5000, false},
-		"in a container":        {container("0"), 5000, true},
-		"in one that may swap":  {container("max"), 5000, false},
-		"with nothing to go by": {func(int) map[string]string { return nil }, 5000, false},
+		"full, and rereading":   {machineWith(30, 0), 2500, 2},
+		"on a slow processor":   {machineWith(30, 0), 25, 16},
+		"full, and calm":        {machineWith(30, 0), 5, never},
+		"reading, with a cache": {machineWith(300, 0), 2500, never},
+		"with swap":             {machineWith(30, 300), 2500, never},
+		"in a container":        {container("0"), 2500, 2},
+		"in one that may swap":  {container("max"), 2500, never},
+		"with nothing to go by": {func(int) map[string]string { return nil }, 2500, never},
 	} {
 		var famine Famine
-		began := time.Unix(1e9, 0)
-		if famine.hasCome(filesOf(c.files(1e6)), began) || famine.hasCome(filesOf(c.files(1e6+c.rereads)), began.Add(2*time.Second)) != c.want {
-			t.Errorf("%s: want %v, and only at the second look", name, c.want)
+		got := never
+		for second := 0; second < 60 && got == never; second += 2 {
+			if famine.hasCome(filesOf(c.files(1e6+second*c.rereads)), time.Unix(1e9+int64(second), 0)) {
+				got = second
+			}
+		}
+		if got != c.after {
+			t.Errorf("%s: it has come after %d s, want %d", name, got, c.after)
 		}
 	}
 }

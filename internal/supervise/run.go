@@ -113,6 +113,7 @@ func (c *Child) runOnce(ctx context.Context, output *output) (steady bool, err e
 		}
 	}
 	output.Begin()
+	timers.Tighten()
 	var ready atomic.Bool
 	var started running
 	if process.Lasting != "" || process.Relieves {
@@ -165,7 +166,6 @@ func (p Process) start(ctx context.Context, output *output, ready *atomic.Bool) 
 		return cmd.Process.Signal(syscall.SIGTERM)
 	}
 	cmd.WaitDelay = stopGrace
-	timers.Tighten()
 	if err := cmd.Start(); err != nil {
 		return running{}, err
 	}
