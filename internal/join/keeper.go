@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"muster/internal/address"
-	"muster/internal/finding"
 	"muster/internal/latest"
 	"muster/internal/link"
 	"muster/internal/roster"
@@ -80,6 +79,8 @@ type Keeper struct {
 	links    map[string]Link
 	failures map[address.Endpoint]error
 	removed  error
+	// failingSince is when the first endpoint failed, while there is no link.
+	failingSince time.Time
 	// newest is the revision of View.
 	newest int64
 }
@@ -282,22 +283,6 @@ func (k *Keeper) setLink(current Link, view View) {
 	k.publish()
 }
 
-func (k *Keeper) setFailure(endpoint address.Endpoint, err error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if err == nil && k.failures[endpoint] == nil {
-		return
-	}
-	if k.failures[endpoint] = err; err == nil {
-		delete(k.failures, endpoint)
-	}
-	// A tombstone is final, so one server's word outweighs the others, which may only be behind.
-	if finding.Is(err, finding.NodeRemoved) {
-		k.removed = err
-	}
-	k.publishTrouble()
-}
-
 // publish is called with the lock held.
 func (k *Keeper) publish() {
 	self := k.self()
@@ -323,42 +308,6 @@ func affinity(self, server string) []byte {
 		distance[i] ^= server[i]
 	}
 	return distance
-}
-
-// failureAt returns the most telling of the endpoints' failures, or nil.
-func (k *Keeper) failureAt(endpoints []address.Endpoint) error {
-	var errs []error
-	for _, endpoint := range endpoints {
-		if err := k.failures[endpoint]; err != nil {
-			errs = append(errs, err)
-		}
-	}
-	if len(errs) == 0 {
-		return nil
-	}
-	return mostTelling(errs)
-}
-
-func (k *Keeper) publishTrouble() {
-	var trouble error
-	missing := map[string]error{}
-	if len(k.links) == 0 {
-		all, _ := k.endpoints()
-		if trouble = k.failureAt(all); trouble != nil && !fromServer(trouble) {
-			trouble = finding.From(trouble).With("servers", "no server answers at any known address")
-			if finding.Is(trouble, finding.NameUnresolved, finding.NoRoute, finding.PortFiltered) {
-				f := finding.From(trouble)
-				trouble = f.WithFix("%s; if the servers have moved, run %s", f.Fix, finding.Command("muster", "repoint", "ADDRESS"))
-			}
-		}
-	}
-	for _, server := range k.View.Get().Servers(k.self()) {
-		if _, linked := k.links[server.ID]; !linked && len(k.links) > 0 {
-			missing[server.ID] = k.failureAt(server.Endpoints())
-		}
-	}
-	k.Trouble.Set(cmp.Or(k.removed, trouble))
-	k.Missing.Set(missing)
 }
 
 // Servers returns the sessions with servers, the preferred one first.
