@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -18,8 +19,9 @@ const (
 	leastSpare = 100 << 20
 	// rereadsPerSecond is far above what a node does that is merely full, and within what an SD card can.
 	rereadsPerSecond = 100
-	// A slow processor never gets that far. There it is a famine once it has lasted so long that a kubelet which worked would have evicted a pod.
-	slowRereadsPerSecond, longShortage = 10, 15 * time.Second
+	// A slow processor, or a disk that reads far ahead, never gets that far. There a lower rate counts once next to nothing is
+	// left, or once the shortage has lasted so long that a kubelet which worked would have evicted a pod.
+	slowRereadsPerSecond, nextToNothing, longShortage = 10, 64 << 20, 15 * time.Second
 )
 
 // memory is how a machine, or the container that stands in for one, is doing.
@@ -98,16 +100,36 @@ func (f *Famine) Relieve() (done string) {
 	if !f.hasCome(machine, time.Now()) {
 		return ""
 	}
-	all, _ := listProcesses()
-	victim, pod := firstVictim(machine, all)
-	if pod == "" {
+	defer hurry()()
+	pids, _ := listPIDs()
+	pid, pod := firstVictim(machine, pids)
+	victim, running := readProcess(pid)
+	if pod == "" || !running {
 		return ""
 	}
-	name, _ := readText(machine, fmt.Sprintf("proc/%d/comm", victim.pid))
+	name, _ := readText(machine, fmt.Sprintf("proc/%d/comm", pid))
 	victim.send(os.Kill)
 	// Programs now read their code back, which must not pass for more of the same.
 	*f = Famine{}
 	return fmt.Sprintf("memory has run out, and the machine stands still: killed %q in %s", name, pod)
+}
+
+// hurry puts this goroutine before the hundreds of threads that are looking for a free page, each of which would get as much of the processor.
+func hurry() (end func()) {
+	const highest = -20
+	runtime.LockOSThread()
+	thread := unix.Gettid()
+	// The call gives 20 less the niceness.
+	usual, err := unix.Getpriority(unix.PRIO_PROCESS, thread)
+	if err == nil {
+		err = unix.Setpriority(unix.PRIO_PROCESS, thread, highest)
+	}
+	return func() {
+		if err == nil {
+			_ = unix.Setpriority(unix.PRIO_PROCESS, thread, 20-usual)
+		}
+		runtime.UnlockOSThread()
+	}
 }
 
 func (f *Famine) hasCome(root fs.FS, at time.Time) bool {
@@ -120,7 +142,8 @@ func (f *Famine) hasCome(root fs.FS, at time.Time) bool {
 		f.last, f.earlier = now, now
 		return false
 	}
-	come := now.rereadsSince(f.last) > rereadsPerSecond
+	rate := now.rereadsSince(f.last)
+	come := rate > rereadsPerSecond || rate > slowRereadsPerSecond && now.spare < nextToNothing
 	if f.last = now; at.Sub(f.earlier.at) >= longShortage {
 		come, f.earlier = come || now.rereadsSince(f.earlier) > slowRereadsPerSecond, now
 	}
@@ -133,14 +156,15 @@ func (m memory) rereadsSince(before memory) float64 {
 }
 
 // firstVictim returns the process with the highest score, and words for its pod, which are empty if it is in none.
-func firstVictim(root fs.FS, all []process) (victim process, pod string) {
+// It reads one file for each, since each takes long by now.
+func firstVictim(root fs.FS, pids []int) (victim int, pod string) {
 	var highest int64
-	for _, p := range all {
-		if score, _ := numberIn(root, fmt.Sprintf("proc/%d/oom_score", p.pid)); score > highest && !p.exited {
-			victim, highest = p, score
+	for _, pid := range pids {
+		if score, _ := numberIn(root, fmt.Sprintf("proc/%d/oom_score", pid)); score > highest {
+			victim, highest = pid, score
 		}
 	}
-	groups, _ := readText(root, fmt.Sprintf("proc/%d/cgroup", victim.pid))
+	groups, _ := readText(root, fmt.Sprintf("proc/%d/cgroup", victim))
 	_, below, _ := strings.Cut(groups, ":/kubepods")
 	for folder := range strings.SplitSeq(strings.SplitN(below, "\n", 2)[0], "/") {
 		if _, uid, found := strings.Cut(strings.ReplaceAll(folder, "kubepods", ""), "pod"); found {

@@ -39,7 +39,8 @@ func TestFamineIsShortageAndRereadingTogether(t *testing.T) {
 		rereads, after int
 	}{
 		"full, and rereading":   {machineWith(30, 0), 2500, 2},
-		"on a slow processor":   {machineWith(30, 0), 25, 16},
+		"on a slow processor":   {machineWith(80, 0), 25, 16},
+		"with next to nothing":  {machineWith(30, 0), 25, 2},
 		"full, and calm":        {machineWith(30, 0), 5, never},
 		"reading, with a cache": {machineWith(300, 0), 2500, never},
 		"with swap":             {machineWith(30, 300), 2500, never},
@@ -68,8 +69,8 @@ func TestOnlyAPodThatTheKernelWouldKillFirstIsKilled(t *testing.T) {
 		"0::/lxc/guest/kubepods/pod1a-2b/f":                                                                      "",
 	} {
 		files := filesOf(map[string]string{"proc/7/oom_score": "1400", "proc/7/cgroup": cgroup, "proc/8/oom_score": "1333", "proc/8/cgroup": "0::/kubepods/pod3/f"})
-		if victim, pod := firstVictim(files, []process{{pid: 8}, {pid: 7}}); victim.pid != 7 || pod != want {
-			t.Errorf("%s: got %d, %q", cgroup, victim.pid, pod)
+		if victim, pod := firstVictim(files, []int{8, 7}); victim != 7 || pod != want {
+			t.Errorf("%s: got %d, %q", cgroup, victim, pod)
 		}
 	}
 }
