@@ -10,7 +10,8 @@ import (
 
 const (
 	// Go's scheduler takes short naps in the midst of work too, so a busy process has Linux's usual slack.
-	relaxedSlack, usualSlack = 20 * time.Millisecond, 50 * time.Microsecond
+	// More than this would save a little, and slow the first second of each rush.
+	relaxedSlack, usualSlack = 2 * time.Millisecond, 50 * time.Microsecond
 	// A process is idle once it has used less than busyShare of a second, in each of quietSeconds.
 	busyShare    = 40 * time.Millisecond
 	quietSeconds = 3
