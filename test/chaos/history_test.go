@@ -46,7 +46,7 @@ func TestASeedFixesTheScheduleAndEveryKindComesUp(t *testing.T) {
 			}
 		}
 	}
-	if len(kinds) != 17 {
+	if len(kinds) != 18 {
 		t.Errorf("only %v came up", kinds)
 	}
 }
