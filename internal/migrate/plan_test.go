@@ -167,6 +167,7 @@ func TestWhichFoldersAreCopied(t *testing.T) {
 		{pod("p", "one", "/etc/shop"), newMachines, "one:/etc/shop n1:/etc/shop"},
 		{pod("p", "one", "/var/log/shop"), newMachines, "one:/var/log/shop n1:/var/log/shop"},
 		{volume("/usr/local/data", ""), newMachines, "two:/usr/local/data n2:/usr/local/data"},
+		{volume("/tmp", ""), newMachines, "two:/tmp n2:/tmp"},
 		{volume("/var/log", ""), newMachines, "warning: the volume v is /var/log, which is the system's own"},
 		{pod("p", "one", "/etc/rancher/k3s"), inPlace, "warning: pods mount the old distribution's own folders"},
 		{pod("r", "one", "/etc/ssl"), newMachines, "warning: pods mount /etc/ssl, which lie in the system's own folders and are not copied"},

@@ -128,7 +128,7 @@ func (p *Plan) planVolume(pv object, v *Volume, folderOn func(node string) strin
 		if v.Destination = filepath.Join(folderOn(v.To), volumes.NameFor(name, namespace, claim)); provisioned {
 			v.newName = name
 		}
-	} else if isMachines(v.Path) {
+	} else if isMachines(v.Path) && !isWithin(v.Path, "/tmp") {
 		if !p.InPlace {
 			p.warn("the volume "+pv.GetName()+" is "+v.Path+", which is the system's own and is not copied", "put what its pods need of it on the new machine first")
 		}
