@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"bytes"
 	"cmp"
 	"maps"
 	"math/rand/v2"
@@ -46,6 +45,8 @@ type wires interface {
 	send(to route, peer contract.MemberID, packets [][]byte)
 	// renew has WireGuard forget all that it knows of the peer, and shake hands anew.
 	renew(*peer)
+	// wakeAfter has wake called then, for what cannot wait for a tick.
+	wakeAfter(*peer, time.Duration)
 }
 
 // finder keeps a working route to each peer that is in use, and the best one. It belongs to one goroutine, and reads no clock.
@@ -61,8 +62,9 @@ type finder struct {
 
 // search is the finder's part of a peer.
 type search struct {
-	planned contract.MeshPeer
-	epoch   uint64
+	planned  contract.MeshPeer
+	epoch    uint64
+	comeback *comeback
 	// used is when a packet last went to the peer, bulky when many did, and heard when a probe last came.
 	used, bulky, heard time.Time
 	// unchecked counts the bytes since the last check.
@@ -88,6 +90,8 @@ type ping struct {
 	route route
 	at    time.Time
 	large bool
+	// responses is the peer's count at that time.
+	responses uint32
 }
 
 func newFinder(w wires) *finder {
@@ -161,7 +165,7 @@ func (f *finder) doubt(p *peer) {
 	p.course.Store(&course{route: guess})
 }
 
-// wake is for the first packet after a rest.
+// wake is for the first packet after a rest, and for handshakes.
 func (f *finder) wake(p *peer, now time.Time) {
 	if f.peers[p.id] == p {
 		f.awake[p] = true
@@ -182,16 +186,7 @@ func (f *finder) look(p *peer, now time.Time) {
 			p.bulky = now
 		}
 	}
-	// One of the two begins again, once it has had time to see that the handshake has not gone through after all. The other does
-	// a tick later, since only one may have seen a crossing: a renewal makes WireGuard answer a late copy of the peer's greeting.
-	settling := tick/5 + 2*p.roundTrip
-	if bytes.Compare(f.plan.Self.ID[:], p.id[:]) > 0 {
-		settling += tick + p.roundTrip
-	}
-	if crossed := p.crossed.Load(); crossed != 0 && now.Sub(time.Unix(0, crossed)) > settling && !p.plain.IsValid() {
-		p.crossed.Store(0)
-		f.wires.renew(p)
-	}
+	f.mendSession(p, now)
 	maps.DeleteFunc(p.pings, func(_ uint64, sent ping) bool { return now.Sub(sent.at) > pingLifetime })
 	at, idle := p.course.Load(), now.Sub(p.used)
 	// With no relay, a way through a router that is let go cannot be opened again.
@@ -282,7 +277,7 @@ func (f *finder) ping(p *peer, to route, flags uint8, large bool, now time.Time)
 	if p.pings == nil {
 		p.pings = map[uint64]ping{}
 	}
-	p.pings[nonce] = ping{to, now, large}
+	p.pings[nonce] = ping{to, now, large, p.responses.Load()}
 	f.emit(p, to, probe{Flags: flags, Nonce: nonce}, size, 0, now)
 }
 
@@ -387,7 +382,7 @@ func (f *finder) receivePong(a arrival, now time.Time) {
 		f.noteSeen(a.Seen.address(), now)
 	}
 	if p.epoch != a.Epoch && p.epoch != 0 {
-		f.wires.renew(p)
+		f.noteComeback(p, sent, now)
 	}
 	p.epoch = a.Epoch
 	switch at := p.course.Load(); {

@@ -103,16 +103,32 @@ func TestPeersThatRestartTogetherGreetAnewAtOnce(t *testing.T) {
 			a.restart()
 			w.pass(lag)
 			b.restart()
-			if w.pass(200 * time.Millisecond); a.renewed != 1 {
+			if w.pass(250 * time.Millisecond); a.renewed != 1 {
 				t.Errorf("%s, %v apart: the first has renewed %d times", kind, lag, a.renewed)
 			}
 		}
 	}
 }
 
+func TestAPeerThatReturnsWithPacketsWaitingHasTheFirstWord(t *testing.T) {
+	for seed := range uint64(50) {
+		w := newWorld(seed)
+		home := w.router(kept)
+		a, b := w.add(home), w.add(home)
+		w.talk(a, b, 5*time.Second)
+		w.dropRelays()
+		b.restart()
+		a.arrived = func(contract.MemberID) { a.sendKind(b, response) }
+		b.sendKind(a, initiation)
+		if w.pass(time.Second); a.peer(b).responses.Load() == 0 || a.renewed != 0 {
+			t.Errorf("seed %d: it was answered %d times, and greeted %d", seed, a.peer(b).responses.Load(), a.renewed)
+		}
+	}
+}
+
 func TestOfTwoHandshakesThatCrossOneIsMadeAgain(t *testing.T) {
-	crossing, through := []byte{initiation, response}, []byte{initiation, response, 4}
-	for want, sent := range map[string][2][]byte{"1 0": {crossing, crossing}, "0 0": {through, through}, "0 1": {through, crossing}} {
+	crossing, twice, through := []byte{initiation, response}, []byte{initiation, response, response}, []byte{initiation, response, 4}
+	for want, sent := range map[string][2][]byte{"1 0": {twice, crossing}, "0 0": {through, through}, "0 1": {through, crossing}} {
 		w := newWorld(1)
 		a, b := w.add(nil), w.add(nil)
 		for i, pair := range [][2]*node{{a, b}, {b, a}} {
@@ -125,6 +141,7 @@ func TestOfTwoHandshakesThatCrossOneIsMadeAgain(t *testing.T) {
 			before := a.renewed
 			if w.pass(10 * time.Millisecond); a.renewed > before {
 				b.sendKind(a, response)
+				b.send(a)
 			}
 		}
 		if got := fmt.Sprint(a.renewed, b.renewed); got != want {

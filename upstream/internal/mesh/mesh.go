@@ -19,6 +19,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -57,6 +58,7 @@ type mesh struct {
 
 // Run returns only on an error, which includes a plan that is gone or is for another device.
 func Run(planFile, socket string) error {
+	hurryAtFirst()
 	unlock, err := lock(socket)
 	if err != nil {
 		return err
@@ -80,6 +82,17 @@ func Run(planFile, socket string) error {
 		return err
 	}
 	return m.run(watcher, planFile)
+}
+
+// hurryAtFirst puts the process before the node's others, which start at the same time, while pods' packets wait for it.
+// For good, a flood of packets would starve etcd.
+func hurryAtFirst() {
+	const hurried, span = -10, 3 * time.Second
+	setNice := func(nice int) {
+		_, _, _ = syscall.AllThreadsSyscall(syscall.SYS_SETPRIORITY, syscall.PRIO_PROCESS, 0, uintptr(nice))
+	}
+	setNice(hurried)
+	time.AfterFunc(span, func() { setNice(0) })
 }
 
 // ReadPlan refuses one with a key that WireGuard would not take.
@@ -278,6 +291,10 @@ func (m *mesh) renew(p *peer) {
 	if err := m.engine.configure([]*peer{p}, []*peer{p}, true); err != nil {
 		m.fail(err)
 	}
+}
+
+func (m *mesh) wakeAfter(p *peer, delay time.Duration) {
+	time.AfterFunc(delay, func() { m.woken <- p })
 }
 
 // receiveProbe lets only what a peer has sent as far as the finder.

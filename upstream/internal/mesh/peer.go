@@ -51,9 +51,7 @@ type peer struct {
 	// sent counts bytes until the finder takes note of them.
 	sent  atomic.Int64
 	awake atomic.Bool
-	// greeted is set from when this end has begun a handshake. crossed is when it then answered the peer's, in Unix nanoseconds.
-	greeted atomic.Bool
-	crossed atomic.Int64
+	handshakes
 	// fromNetwork and fromRelays are apart, so that a stranger who replays a probe cannot silence the relayed path.
 	fromNetwork, fromRelays *rate.Limiter
 
@@ -92,26 +90,13 @@ func (p *peer) forward(by wires, packets [][]byte, now func() time.Time) (wake b
 	for _, packet := range packets {
 		p.sent.Add(int64(len(packet)))
 	}
-	p.noteHandshake(packets[0], now)
+	crossing := p.note(packets[0], now)
 	if !p.course.Load().sure {
 		p.hold(packets, now())
 	}
 	// The finder may have become sure meanwhile, and would then not look at what is held.
 	by.send(p.course.Load().route, p.id, packets)
-	return !p.awake.Swap(true)
-}
-
-// WireGuard's messages, by their first byte.
-const initiation, response = 1, 2
-
-// noteHandshake sees when both ends have begun one at once. Each then forgets its own to answer the other's, and both would wait 5 s.
-func (p *peer) noteHandshake(packet []byte, now func() time.Time) {
-	kind := packet[0]
-	if wasGreeted := p.greeted.Swap(kind == initiation); wasGreeted && kind == response {
-		p.crossed.Store(now().UnixNano())
-	} else {
-		p.crossed.Store(0)
-	}
+	return !p.awake.Swap(true) || crossing
 }
 
 // hold keeps copies of the last packets that went by a route which may not work. WireGuard drops one that comes twice.

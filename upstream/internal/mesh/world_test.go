@@ -235,6 +235,10 @@ func (n wiresOf) probe(to route, peer contract.MemberID, packet []byte, hops int
 
 func (n wiresOf) renew(*peer) { n.renewed++ }
 
+func (n wiresOf) wakeAfter(p *peer, delay time.Duration) {
+	n.world.after(delay, func() { n.finder.wake(p, n.world.now) })
+}
+
 func (n *node) carry(to route, peer contract.MemberID, packet []byte, hops int) {
 	w := n.world
 	delay := func() time.Duration { return time.Duration(5+w.random.IntN(20)) * time.Millisecond }
