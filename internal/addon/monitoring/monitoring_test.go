@@ -30,7 +30,7 @@ func TestServicesTakeTheChartsLabelsAndGoWhenSwitchedOff(t *testing.T) {
 	testkit.OK(t, s.Sync(t.Context(), members))
 	testkit.HasJSON(t, testkit.JSON(api.Get(services+"/muster-kube-scheduler")), `{"metadata": {"labels": {"app": "x-kube-scheduler", "release": "mon"}}}`)
 	testkit.Omits(t, testkit.JSON(api.Get(services+"/muster-kube-etcd")), "release")
-	testkit.Contains(t, testkit.JSON(api.Get(endpoints+"/muster-kube-etcd")), "10.42.7.1", members.Servers()[1].Addresses[0].String())
+	testkit.Contains(t, testkit.JSON(api.Get(endpoints+"/muster-kube-etcd")), headlessLabel, "10.42.7.1", members.Servers()[1].Addresses[0].String())
 	testkit.Omits(t, testkit.JSON(api.Get(endpoints+"/muster-coredns")), members.Servers()[1].Addresses[0].String())
 
 	members.Cluster.Settings.Disabled = []string{roster.ComponentMetrics}

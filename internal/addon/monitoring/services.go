@@ -21,6 +21,8 @@ type object = map[string]any
 const (
 	jobLabel = "jobLabel"
 	portName = "http-metrics"
+	// headlessLabel keeps endpoints from kube-proxy. Kubernetes sets it only on those that it makes itself.
+	headlessLabel = "service.kubernetes.io/headless"
 	// In a cluster of more than manyMembers, joins are taken up once in restAfter, since every node's DNS hears of each write.
 	manyMembers = 100
 	restAfter   = 50 * time.Second
@@ -84,7 +86,7 @@ func (c component) serviceName() string { return "muster-" + c.job }
 
 // labels leaves alone a chart's Service that has no selector: its user has listed the endpoints, and would get each twice.
 func (c component) labels(services []unstructured.Unstructured) (labels object, exists bool) {
-	labels = object{"app": "kube-prometheus-stack-" + c.job, jobLabel: c.job, "app.kubernetes.io/managed-by": "muster"}
+	labels = object{"app": "kube-prometheus-stack-" + c.job, jobLabel: c.job, "app.kubernetes.io/managed-by": "muster", headlessLabel: ""}
 	for _, service := range services {
 		theirs := service.GetLabels()
 		if selector, _, _ := unstructured.NestedMap(service.Object, "spec", "selector"); service.GetName() == c.serviceName() {

@@ -16,7 +16,7 @@ import (
 	"muster/contract"
 )
 
-// planPatience is how long an endpoint waits for its node to appear in the plan, which comes by another way.
+// planPatience is how long a slice waits for its nodes to appear in the plan, which comes by another way.
 const planPatience = 2 * time.Second
 
 // Aliases follows the mesh's plan.
@@ -59,8 +59,8 @@ func (a *Aliases) aliased(name string) (contract.MeshPeer, bool) {
 }
 
 // node waits only once for a name, which may be that of a node that runs no Muster.
-func (a *Aliases) node(name string) contract.MeshPeer {
-	for end := time.Now().Add(planPatience); ; time.Sleep(planPatience / 20) {
+func (a *Aliases) node(name string, end time.Time) contract.MeshPeer {
+	for ; ; time.Sleep(planPatience / 20) {
 		if peer, found := a.aliased(name); found {
 			return peer
 		}
@@ -93,7 +93,7 @@ func (a *Aliases) AwaitStale() string {
 }
 
 func (a *Aliases) rewrite(slice *discoveryv1.EndpointSlice) {
-	plan := a.current()
+	plan, end := a.current(), time.Now().Add(planPatience)
 	for _, endpoint := range slice.Endpoints {
 		if len(plan.Inside) == 0 || endpoint.NodeName == nil || *endpoint.NodeName == plan.Self.Name {
 			continue
@@ -104,7 +104,7 @@ func (a *Aliases) rewrite(slice *discoveryv1.EndpointSlice) {
 				continue
 			}
 			// A pod's status may lag behind a change of its node's address.
-			node := a.node(*endpoint.NodeName)
+			node := a.node(*endpoint.NodeName, end)
 			if alias, has := node.Alias(address); has && (slices.Contains(node.Addresses, address) || endpoint.TargetRef != nil && endpoint.TargetRef.Kind == "Pod") {
 				endpoint.Addresses[i] = alias.String()
 			}

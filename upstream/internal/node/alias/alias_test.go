@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -71,4 +73,23 @@ func TestOnlyOtherNodesOwnAddressesBecomeAliases(t *testing.T) {
 			t.Errorf("the watch does not end cleanly: %v", event)
 		}
 	}
+}
+
+func TestASliceWaitsOnceForAllNodesThatThePlanLacks(t *testing.T) {
+	plan := filepath.Join(t.TempDir(), "plan.json")
+	if err := os.WriteFile(plan, []byte(twoSites), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		var slice discoveryv1.EndpointSlice
+		for _, node := range []string{"s1", "s2", "s3"} {
+			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{"192.0.2.9"}, NodeName: &node})
+		}
+		aliases, began := Follow(plan), time.Now()
+		aliases.rewrite(&slice)
+		aliases.rewrite(&slice)
+		if waited := time.Since(began); waited < planPatience || waited >= 2*planPatience {
+			t.Errorf("it has waited for %v", waited)
+		}
+	})
 }
