@@ -29,7 +29,7 @@ var joiningCatalog = []Declaration{
 	},
 	{
 		Code: NotAMusterServer, Kind: "Reach", Severity: Error,
-		Meaning: "Something listens at the address and does not speak Muster's protocol: a web server, another Kubernetes, or a load balancer that ends TLS.",
+		Meaning: "Something listens at the address and does not speak Muster's protocol: a web server, another Kubernetes, or a load balancer that ends TLS. If it says nothing at all, it may also be a server that is frozen.",
 		Fix:     "correct the address and port; a load balancer must pass TCP through unopened",
 	},
 	{

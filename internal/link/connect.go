@@ -146,7 +146,8 @@ func explainSilence(ctx context.Context, dialer dial.Dialer, endpoint address.En
 	probes.Wait()
 	switch largest := slices.Index(passes, true); largest {
 	case -1:
-		return notMuster(endpoint, "it accepts the connection and then says nothing")
+		return finding.New(finding.NotAMusterServer, "%s accepts the connection and then says nothing: it is not a Muster server, or one that stands still", endpoint).
+			WithFix("if a server belongs there, see whether its machine is frozen or overloaded; if not, correct the address and port")
 	case 0:
 		return finding.New(finding.ConnectionLost, "%s was too slow to finish the TLS handshake", endpoint)
 	default:
