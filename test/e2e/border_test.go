@@ -18,6 +18,7 @@ import (
 )
 
 func TestOnlyRoutedNetworksReachPodsAndClusterIPs(t *testing.T) {
+	t.Parallel()
 	for _, backend := range []string{"mesh", "vxlan", "host-gw"} {
 		t.Run(backend, func(t *testing.T) {
 			c := harness.Start(t, lab.Dual)
@@ -30,6 +31,7 @@ func TestOnlyRoutedNetworksReachPodsAndClusterIPs(t *testing.T) {
 }
 
 func TestAnEarlierAgentKeepsItsNetworkAndPolicies(t *testing.T) {
+	t.Parallel()
 	earlier := lab.WithBinary(harness.Built(t, "build/earlier/muster", "long-test-inputs"))
 	for _, backend := range []string{"vxlan", "host-gw"} {
 		t.Run(backend, func(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 
 // Each folder under testdata holds what one format's Muster stored: see the README there.
 func TestStoredFormatsOpen(t *testing.T) {
+	t.Parallel()
 	folders, _ := filepath.Glob("testdata/format-*")
 	if len(folders) == 0 {
 		t.Fatal("there are no fixtures")

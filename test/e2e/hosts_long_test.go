@@ -20,6 +20,7 @@ import (
 )
 
 func TestFirstDayOnEachKindOfHost(t *testing.T) {
+	t.Parallel()
 	for _, kind := range harness.Kinds {
 		t.Run(kind.Name, func(t *testing.T) { firstDay(t, harness.Start(t, lab.IPv4), kind) })
 	}

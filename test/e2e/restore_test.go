@@ -217,6 +217,7 @@ func TestPracticeNeverRollsProductionBack(t *testing.T) {
 }
 
 func TestContestedRestoreReplacesAClusterThatIsThenLost(t *testing.T) {
+	t.Parallel()
 	for name, fix := range map[string]struct{ on, mention string }{
 		"as the copy says":  {"spare", "if this is to replace it"},
 		"as the agent says": {"a1", "restored copy"},
