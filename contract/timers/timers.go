@@ -9,9 +9,10 @@ import (
 )
 
 const (
-	// Go's scheduler takes short naps in the midst of work too, so a busy process has Linux's usual slack.
+	// UsualSlack is Linux's. A busy process has it, since Go's scheduler takes short naps in the midst of work too.
+	UsualSlack = 50 * time.Microsecond
 	// More than this would save a little, and slow the first second of each rush.
-	relaxedSlack, usualSlack = 2 * time.Millisecond, 50 * time.Microsecond
+	relaxedSlack = 2 * time.Millisecond
 	// A process is idle once it has used less than busyShare of a second, in each of quietSeconds.
 	busyShare    = 40 * time.Millisecond
 	quietSeconds = 3
@@ -31,7 +32,7 @@ func (h *habit) next(used time.Duration) (slack time.Duration) {
 	if h.used = used; h.quiet >= quietSeconds {
 		return relaxedSlack
 	}
-	return usualSlack
+	return UsualSlack
 }
 
 var process struct {
@@ -52,7 +53,7 @@ func Tighten() {
 	process.Lock()
 	defer process.Unlock()
 	process.quiet = 0
-	set(usualSlack)
+	set(UsualSlack)
 }
 
 // RelaxWhenIdle never returns.

@@ -5,9 +5,10 @@ import (
 	ossignal "os/signal"
 	"strconv"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"muster/contract/timers"
 )
 
 // leastLimits are the resource limits of Muster's systemd unit.
@@ -49,8 +50,7 @@ func ResetProcess() {
 // blocked signals. The calling goroutine must be locked to its thread.
 func ResetThread() {
 	_ = unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_NORMAL}, 0)
-	const usualSlack = 50 * time.Microsecond
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(usualSlack.Nanoseconds()), 0, 0, 0)
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timers.UsualSlack.Nanoseconds()), 0, 0, 0)
 	const ofProcess, byNiceness, plainLinux = 1, 0, 0
 	_, _, _ = unix.RawSyscall(unix.SYS_IOPRIO_SET, ofProcess, 0, byNiceness)
 	_, _, _ = unix.RawSyscall(unix.SYS_PERSONALITY, plainLinux, 0, 0)

@@ -49,24 +49,23 @@ func (c *carrier) keepAlive(ping func()) {
 }
 
 func (c *carrier) Write(data []byte) (int, error) {
-	if _, err := c.gather(data); err != nil {
+	if c.gather(data) != nil {
 		_ = c.Close()
 	}
 	return len(data), nil
 }
 
 // gather sends a frame in one piece, which yamux writes as a header and then a body.
-func (c *carrier) gather(data []byte) (int, error) {
-	gathering, ok := c.wire.(*gatherer)
-	if !ok {
-		return c.Conn.Write(data)
-	}
-	if c.bodyDue = !c.bodyDue && announcesBody(data); c.bodyDue {
+func (c *carrier) gather(data []byte) error {
+	gathering, gathers := c.wire.(*gatherer)
+	if c.bodyDue = !c.bodyDue && announcesBody(data); gathers && c.bodyDue {
 		gathering.hold()
-		return c.Conn.Write(data)
 	}
-	n, err := c.Conn.Write(data)
-	return n, cmp.Or(err, gathering.release())
+	_, err := c.Conn.Write(data)
+	if gathers && !c.bodyDue {
+		return cmp.Or(err, gathering.release())
+	}
+	return err
 }
 
 // announcesBody reads a header as yamux's specification lays it out.
