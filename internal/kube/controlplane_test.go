@@ -14,12 +14,21 @@ import (
 func TestGateFile(t *testing.T) {
 	server, joining, gone, goneEarly := newMember("s1", 0), newMember("joining", 1), newMember("gone", 2), newMember("gone-early", 3)
 	server.Role, joining.Phase, gone.Phase, gone.NodeUID, goneEarly.Phase = roster.Server, roster.Reserved, roster.Removed, "its-uid", roster.Removed
+	server.NodeUID = "own-uid"
 	paths := state.Paths{Run: t.TempDir()}
 	testkit.OK(t, WriteGate(paths, rosterOf(settings, server, joining, gone, goneEarly), rostertest.Presence{}, rostertest.Epoch))
 	written := string(testkit.Must(os.ReadFile(gateFile(paths))))
 	testkit.HasJSON(t, written, `{"members": {"`+server.ID+`": true}, "removedNodes": {"its-uid": true}, "undeletable": {"s1": "a reason"}}`, "s1")
 	// An empty UID among the removed would shut out every certificate.
 	testkit.Omits(t, written, joining.ID, gone.ID, `"":`)
+}
+
+func TestTheGateLetsTheNodeOfAServersPredecessorGo(t *testing.T) {
+	heir := newMember("s1", 0)
+	heir.Role, heir.NodeUID = roster.Server, ""
+	paths := state.Paths{Run: t.TempDir()}
+	testkit.OK(t, WriteGate(paths, rosterOf(settings, heir), rostertest.Presence{}, rostertest.Epoch))
+	testkit.Omits(t, string(testkit.Must(os.ReadFile(gateFile(paths)))), "only server")
 }
 
 func TestNodesThatShareAnAddressGoByTheirGateways(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"muster/contract"
@@ -28,8 +27,9 @@ func WriteGate(paths state.Paths, members *roster.State, presence roster.Presenc
 			removedNodes[member.NodeUID] = true
 		case member.Phase == roster.Active:
 			live[id], names[id] = true, member.Name
-			if err := members.CheckRemoval(member, presence); err != nil && member.Leaving == "" {
-				undeletable[member.Name] = strings.Join(strings.Fields(finding.From(err).Text()), " ")
+			// Until the member has a Node, one of that name is a predecessor's, which must go.
+			if err := members.CheckRemoval(member, presence); err != nil && member.Leaving == "" && member.NodeUID != "" {
+				undeletable[member.Name] = err.Error() + "; " + finding.From(err).Fix
 			}
 		}
 	}

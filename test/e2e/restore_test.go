@@ -347,3 +347,20 @@ func TestRestoreSurvivesAKillAtEachStep(t *testing.T) {
 	c.WantVoters(s1)
 	wantMark(c, "before")
 }
+
+func TestALoneServerIsRestoredUnderItsOwnName(t *testing.T) {
+	c := harness.Start(t, lab.IPv4)
+	s1 := c.Server("s1")
+	makeClaim(c, "data", nil)
+	volume := fillVolume(c, "data", s1)
+	takeBackup(s1)
+	s1.Output("muster", "reset", "--yes")
+	c.Must(cluster.AddImage(s1.Lab, harness.Workload(t)))
+	testkit.Contains(t, restoreOn(s1), "muster install server")
+	s1.Output("muster", "install", "server")
+	s1.Installed(cluster.Server)
+	c.WantNotFound(claimUsersPath + "/data")
+	startClaimUser(c, "data", s1)
+	volume.wantReadable(t, c)
+	c.WantVoters(s1)
+}
