@@ -19,11 +19,12 @@ const (
 )
 
 var (
-	jobs      = []resource{builtIn("batch", "jobs", "Job"), builtIn("batch", "cronjobs", "CronJob")}
-	podMakers = []resource{
+	jobs       = []resource{builtIn("batch", "jobs", "Job"), builtIn("batch", "cronjobs", "CronJob")}
+	podKeepers = []resource{
 		builtIn("apps", "replicasets", "ReplicaSet"), builtIn("apps", "statefulsets", "StatefulSet"), builtIn("apps", "daemonsets", "DaemonSet"),
-		builtIn("", "replicationcontrollers", "ReplicationController"), jobs[0],
+		builtIn("", "replicationcontrollers", "ReplicationController"),
 	}
+	podMakers = append(slices.Clip(podKeepers), jobs[0])
 )
 
 // asBeforeHold takes a hold's traces out of an object that has been read.
@@ -111,21 +112,55 @@ func (c *cluster) lift(ctx context.Context, names []string) error {
 	}
 	// A cluster that is too old for this version of them has had none suspended.
 	schedules, _ := c.listIn(ctx, names, jobs[1])
-	return inParallel(ctx, append(all, schedules...), func(ctx context.Context, o object) (err error) {
-		change := fields{"metadata": fields{"annotations": fields{heldNote: nil}}}
+	return inParallel(ctx, append(all, schedules...), func(ctx context.Context, o object) error {
 		switch {
 		case o.note(heldNote) == "suspended":
-			change["spec"] = fields{"suspend": false}
+			return c.explain("resume "+o.id(), c.patch(ctx, o, fields{"metadata": fields{"annotations": fields{heldNote: nil}}, "spec": fields{"suspend": false}}))
 		case o.is("CronJob") || o.isFinished() || field(o.Object, "spec", "replicas") == int64(0):
 			return nil
-		default:
-			// Its controller has been refused so often that it would next try in a quarter of an hour. Any change wakes it.
-			err = c.patch(ctx, o, fields{"metadata": fields{"annotations": fields{heldNote: "waking"}}})
 		}
-		if err == nil {
-			err = c.patch(ctx, o, change)
+		return c.wake(ctx, o)
+	})
+}
+
+// wake is for a controller that has been refused so often that it would next try in a quarter of an hour. Any change has it try now.
+func (c *cluster) wake(ctx context.Context, maker object) error {
+	err := c.patch(ctx, maker, fields{"metadata": fields{"annotations": fields{heldNote: "waking"}}})
+	if err == nil {
+		err = c.patch(ctx, maker, fields{"metadata": fields{"annotations": fields{heldNote: nil}}})
+	}
+	return c.explain("wake "+maker.id(), err)
+}
+
+// keepWaking follows a lift. A controller's one try may have come before its webhook was up, or before admission had heard that the
+// hold is gone. It returns those that had pods before, and still have none when its patience ends.
+func (c *cluster) keepWaking(ctx context.Context, before *index, patience time.Duration) ([]string, error) {
+	const wakeEvery = 2 * time.Second
+	woken := time.Now()
+	return await(ctx, patience, func() ([]string, error) {
+		all, err := c.list(ctx, podKeepers...)
+		idle := idleMakers(all, before)
+		if err == nil && time.Since(woken) > wakeEvery {
+			err, woken = inParallel(ctx, idle, c.wake), time.Now()
 		}
-		return c.explain("wake "+o.id(), err)
+		return ids(idle), err
+	})
+}
+
+// idleMakers returns those that had a pod before, are to have one, and have none. One that has made any has forgotten its refusals.
+func idleMakers(makers []object, before *index) []object {
+	had := map[string]bool{}
+	for _, pod := range before.byKind["Pod"] {
+		if line := before.lineage(pod); len(line) > 1 && !pod.isFinished() {
+			had[line[1].id()] = true
+		}
+	}
+	return only(makers, func(o object) bool {
+		wanted, made := field(o.Object, "spec", "replicas"), field(o.Object, "status", "replicas")
+		if o.is("DaemonSet") {
+			wanted, made = field(o.Object, "status", "desiredNumberScheduled"), field(o.Object, "status", "currentNumberScheduled")
+		}
+		return had[o.id()] && wanted != int64(0) && (made == nil || made == int64(0))
 	})
 }
 

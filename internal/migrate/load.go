@@ -275,7 +275,12 @@ func (l *loader) release(ctx context.Context) error {
 			l.progress("starting the applications")
 			held, err := l.to.held(ctx)
 			return cmp.Or(err, start(only(append(held, l.namespacesWithPods()...), func(name string) bool { return !slices.Contains(first, name) })))
-		}, l.refused)
+		}, l.refused,
+		func() error {
+			// The comparison names those that stay without.
+			_, err := l.to.keepWaking(ctx, l.plan.old, webhookPatience)
+			return err
+		})
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return err

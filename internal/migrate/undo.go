@@ -251,6 +251,15 @@ func (m *migration) resumeOld(ctx context.Context) error {
 				WithFix("mend that, and run the command again; or give the pod up, by %s", skipping(pod.id()))
 		}
 	}
+	if m.plan != nil && !m.before(stopping) {
+		idle, err := m.old.keepWaking(ctx, m.plan.old, m.Patience)
+		if err != nil {
+			return err
+		}
+		if len(idle) > 0 {
+			m.Progress("the old cluster has made no pod for " + some(idle) + "; kubectl describe says why")
+		}
+	}
 	return m.old.remove(ctx, newObject(namespaces, "", helperNamespace))
 }
 
