@@ -221,5 +221,16 @@ func (c Catalog) Qualify(err error) error {
 	if err == nil || len(c.Unlisted) == 0 {
 		return err
 	}
-	return finding.From(err).With("not asked", "%.300s, which did not answer", strings.Join(c.Unlisted, ", "))
+	f := finding.From(err).With("not asked", "%.300s, which did not answer", strings.Join(c.Unlisted, ", "))
+	f.Summary += ", in the places that answered"
+	return f
+}
+
+// lastResort is the fix for a claim of which no backup has been found.
+func (c Catalog) lastResort() string {
+	const afresh = "delete the claim and its pods to start afresh"
+	if len(c.Unlisted) == 0 {
+		return "if its data is gone, there is nothing to go back to: " + afresh
+	}
+	return "bring back what did not answer, or put volumes/ from a copy of its backups into the backups' folder of any node; only if all that is gone, " + afresh
 }

@@ -63,7 +63,7 @@ func (s *Steward) planRestore(ctx context.Context, cluster surveyed, request Req
 	catalog, isOnline, into := s.Places.Find(ctx, ""), s.Places.isOnline(ctx), cmp.Or(request.As, request.Claim)
 	if r.copies, err = catalog.Choose(request.Claim, request.At); err != nil {
 		if _, exists := cluster.claim(request.Claim); exists && request.At.IsZero() {
-			err = finding.From(err).WithFix("if its data is gone, there is nothing to go back to: delete the claim and its pods to start afresh")
+			err = finding.From(err).WithFix("%s", catalog.lastResort())
 		}
 		return p, err
 	}
