@@ -88,7 +88,7 @@ func rejoinCommand() *cobra.Command {
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "This machine has joined cluster %s as %s.\n", rejoined.ClusterID, rejoined.Name)
 		if !rejoined.Running {
-			fmt.Fprintf(cmd.OutOrStdout(), "Start it with `muster %s`.\n", rejoined.Role)
+			fmt.Fprintln(cmd.OutOrStdout(), howToStart(rejoined.Role))
 		}
 		return nil
 	})

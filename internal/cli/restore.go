@@ -14,6 +14,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/offline"
+	"muster/internal/roster"
 )
 
 func restoreCommand() *cobra.Command {
@@ -85,7 +86,7 @@ func printRevived(out io.Writer, revived offline.Revived) {
 	var rows [][]string
 	serversFate := "refill from this one when they are started"
 	if revived.Provisional {
-		serversFate = "keep their newer data and wait, until you run `muster recover --supersede` here"
+		serversFate = "any that returns with newer data keeps it, and waits until you run `muster recover --supersede` here"
 	}
 	for _, group := range []struct {
 		label, fate string
@@ -105,9 +106,17 @@ func printRevived(out io.Writer, revived offline.Revived) {
 	if revived.Drill {
 		fmt.Fprintln(out, "This is a drill, under a new cluster ID. It runs no pods, since they might write to what the original's do;\nto have them, start it with --disable-agent=false.")
 	}
-	if !revived.Running {
+	switch {
+	case revived.Running:
+	case revived.Drill:
 		fmt.Fprintln(out, "Start it with `muster server`.")
+	default:
+		fmt.Fprintln(out, howToStart(roster.Server))
 	}
+}
+
+func howToStart(role roster.Role) string {
+	return fmt.Sprintf("Start it with `muster install %[1]s`, or in the foreground with `muster %[1]s`.", role)
 }
 
 func readmitCommand() *cobra.Command {

@@ -178,5 +178,5 @@ func unreachable(name string, cause *finding.Finding) *finding.Finding {
 		return cause.With("server", "%q; this node uses the others", name).AsWarning()
 	}
 	return finding.New(finding.PeerUnreachable, "the server %q does not answer", name).With("cause", "%s", cause.Error()).
-		WithFix("start it, or open the path to it; if it is gone for good, run %s on a server", remove)
+		WithFix("read the status on that machine, and start it, or open the path to it; if it is gone for good, run %s on a server", remove)
 }

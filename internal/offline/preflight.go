@@ -28,6 +28,10 @@ func Preflight(ctx context.Context, cfg *config.Config, role roster.Role) error 
 		return err
 	}
 	status, notRunning := api.GetStatus.Call(ctx, paths, wire.None{})
+	// One that hangs still holds its ports, and would be taken for another program.
+	if finding.Is(notRunning, finding.ComponentFailing) {
+		return notRunning
+	}
 	if notRunning == nil {
 		if err := sameDataDir(status, paths); err != nil {
 			return err

@@ -68,6 +68,7 @@ func hungChildrenAreNamedAndRestarted(t *testing.T, c *harness.Cluster) {
 func statusOutlivesAHungSupervisor(_ *testing.T, c *harness.Cluster) {
 	a1 := c.On("a1")
 	a1.Signal(syscall.SIGSTOP)
+	c.WantFailure(a1.Report("install"), finding.ComponentFailing, "has not answered")
 	a1.WantFixWorks(c.WantFailure(a1.Report("status"), finding.ComponentFailing, "has not answered"), harness.Fix{Then: func(string) {
 		a1.WantExit(128 + int(syscall.SIGKILL))
 		a1.Restart()
