@@ -199,3 +199,18 @@ func TestVolumesReturnWithTheClusterFromS3(t *testing.T) {
 	testkit.Equal(t, runJob(c, spare, "restore", "data").Node, "spare")
 	data.wantReadable(t, c)
 }
+
+// Each restore comes as the kubelet mounts the volume for the pod that the last one has let start.
+func TestRestoresInQuickSuccession(t *testing.T) {
+	c := harness.Start(t, lab.IPv4)
+	s1 := c.Server("s1")
+	wantDefaultClass(c, "local-path")
+	startJournal(c, "journal")
+	wantOnlyPod(c, "journal", isNode("s1"))
+	s1.Output("muster", "volume", "backup", "journal")
+	for round := range 20 {
+		s1.Shell(`sleep "$1"; muster volume restore journal --yes`, fmt.Sprintf("0.%02d", 5*round))
+	}
+	wantOnlyPod(c, "journal", isNode("s1"))
+	s1.WantWell()
+}

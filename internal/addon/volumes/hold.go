@@ -170,6 +170,9 @@ func (s *Steward) stopPods(ctx context.Context, legs []*leg) error {
 			if first.unseen {
 				options.GracePeriodSeconds = new(int64(0))
 			}
+			if p.Status.Phase == "Pending" {
+				s.keepCapacity(ctx, claims...)
+			}
 			if !asked[string(p.UID)] && err == nil {
 				asked[string(p.UID)], err = true, unlessOvertaken(s.Client.Metadata().Resource(podsResource).Namespace(p.Namespace).Delete(ctx, p.Name, options))
 			}
@@ -180,6 +183,24 @@ func (s *Steward) stopPods(ctx context.Context, legs []*leg) error {
 		// If the node goes now, its pods would never be seen to end.
 		if !first.unseen && !s.Places.isOnline(ctx)(first.node) {
 			return offline(first.node)
+		}
+	}
+}
+
+// keepCapacity is for a kubelet that was about to mount a volume as it was deleted. It takes a Lost claim's lack of a capacity for a
+// resize, which panics each time, and until the mount has gone through it cannot end the pod. Kubernetes clears the capacity only once.
+func (s *Steward) keepCapacity(ctx context.Context, held ...claim) {
+	for _, c := range held {
+		claims := s.Client.Objects().Resource(claimsResource).Namespace(c.Namespace)
+		found, err := claims.Get(ctx, c.Name, metav1.GetOptions{})
+		if err != nil {
+			continue
+		}
+		phase, _, _ := unstructured.NestedString(found.Object, "status", "phase")
+		size, _, _ := unstructured.NestedString(found.Object, "spec", "resources", "requests", "storage")
+		if _, has, _ := unstructured.NestedMap(found.Object, "status", "capacity"); phase == "Lost" && !has {
+			change := fmt.Sprintf(`{"metadata": {"resourceVersion": %q}, "status": {"capacity": {"storage": %q}}}`, found.GetResourceVersion(), size)
+			_, _ = claims.Patch(ctx, c.Name, types.MergePatchType, []byte(change), metav1.PatchOptions{FieldManager: fieldManager}, "status")
 		}
 	}
 }
@@ -283,6 +304,7 @@ func (s *Steward) checkStopped(ctx context.Context, key string, despiteAway bool
 		switch {
 		case p.DeletionTimestamp == nil || p.Spec.NodeName == "":
 		case s.Places.isOnline(ctx)(p.Spec.NodeName):
+			s.keepCapacity(ctx, c)
 			return fmt.Errorf("the pod %s %w", p.Name, errPodLingers)
 		case !despiteAway:
 			return fmt.Errorf("the pod %s may still run on %s, which %w", p.Name, p.Spec.NodeName, errNodeAway)

@@ -126,6 +126,15 @@ func TestALostClaimIsHandedBackToKubernetesOnceItsVolumeIsBound(t *testing.T) {
 	}
 }
 
+func TestALostClaimKeepsItsCapacityWhileAPodMayBeMountingIt(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		s.api.Write(podPath, `{"status": {"phase": "Pending"}}`)
+		s.api.Write(claimPath, `{"status": {"phase": "Lost"}}`)
+		s.interruptMove()
+		testkit.Equal(t, s.api.Get(claimPath).Text("status.capacity.storage"), "1Gi")
+	})
+}
+
 // interruptMove calls a move off while its pod takes its time to stop.
 func (s *site) interruptMove() {
 	s.api.Write(podPath, `{"metadata": {"finalizers": ["test/slow"], "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "db", "uid": "db", "controller": true}]}}`)
