@@ -110,7 +110,7 @@ func (r *Registrar) saveDeparted(context.Context) error {
 
 func (r *Registrar) writeGate(context.Context) error {
 	members := r.Roster.Latest.Get()
-	if err := kube.WriteGate(r.Node.Paths, members, r.Presence, clock.Now()); err != nil {
+	if err := kube.WriteGate(r.Node.Paths, r.Node.Self.ID, members, r.Presence, clock.Now()); err != nil {
 		return err
 	}
 	r.gated.Set(members)

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"muster/contract"
@@ -18,7 +19,7 @@ import (
 func gateFile(paths state.Paths) string { return paths.InRun("gate", "roster.json") }
 
 // WriteGate tells the API server whose credentials count, and which Nodes must not be deleted.
-func WriteGate(paths state.Paths, members *roster.State, presence roster.Presence, now time.Time) error {
+func WriteGate(paths state.Paths, self string, members *roster.State, presence roster.Presence, now time.Time) error {
 	live, removedNodes, undeletable := map[string]bool{}, map[string]bool{}, map[string]string{}
 	names := map[string]string{}
 	for id, member := range members.Members {
@@ -50,7 +51,7 @@ func WriteGate(paths state.Paths, members *roster.State, presence roster.Presenc
 	for _, record := range members.EndingKubeconfigs(now) {
 		ending[record.ID] = "this kubeconfig ends at " + clock.Stamp(record.Expires) + "; `muster kubeconfig` on a server makes a new one"
 	}
-	return errors.Join(markSoleServer(paths, members), state.WriteJSON(gateFile(paths), contract.GateRoster{
+	return errors.Join(markSoleServer(paths, self, members), state.WriteJSON(gateFile(paths), contract.GateRoster{
 		Members: live, Names: names, RemovedNodes: removedNodes, Undeletable: undeletable, Revoked: revoked, Known: known, Ending: ending,
 		Addresses: ownAddresses(members), Kubeadm: members.Cluster.Settings.Runs(roster.Kubeadm),
 	}))
@@ -58,8 +59,9 @@ func WriteGate(paths state.Paths, members *roster.State, presence roster.Presenc
 
 func soleServerFile(paths state.Paths) string { return paths.InRun("sole-server") }
 
-func markSoleServer(paths state.Paths, members *roster.State) error {
-	if len(members.Servers()) != 1 {
+// markSoleServer does not count a server that has yet to get its vote back after a restore: until then it runs no controllers.
+func markSoleServer(paths state.Paths, self string, members *roster.State) error {
+	if slices.ContainsFunc(members.Servers(), func(m *roster.Member) bool { return m.ID != self && (!m.Displaced || m.NoEtcd) }) {
 		return os.RemoveAll(soleServerFile(paths))
 	}
 	return state.WriteFile(soleServerFile(paths), nil)
