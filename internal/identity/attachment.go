@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/address"
 	"muster/internal/finding"
 	"muster/internal/join"
 	"muster/internal/latest"
@@ -28,6 +29,8 @@ type Attachment struct {
 	KeepsData latest.View[bool]
 	// Peering is nil on an agent.
 	Peering *join.Peering
+	// Fellows are the servers that were listed beside cluster-init.
+	Fellows []address.Endpoint
 
 	excluded latest.Value[bool]
 	// missing are the servers that have a finding.
@@ -54,6 +57,7 @@ func (a *Attachment) Run(ctx context.Context) {
 		loop.New("view", time.Hour, a.saveView, &a.Keeper.View, &a.Keeper.Links),
 		loop.New("role", time.Hour, a.checkRole, &a.Keeper.View, &a.Keeper.Links),
 		loop.New("awaited duty", time.Hour, a.awaitedDuty, &a.Keeper.View),
+		loop.New("fellows", fellowsInterval, a.checkFellows, &a.Keeper.View),
 	)
 }
 
@@ -147,6 +151,22 @@ func (a *Attachment) awaitedDuty(context.Context) error {
 		awaited = finding.New(finding.RoleAwaited, "the cluster waits for a worker, and runs no pod until then").WithFix("join an agent, or a server without disable-agent")
 	}
 	a.Env.Board.Set("duties", awaited.OrNil())
+	return nil
+}
+
+const fellowsInterval = 20 * time.Second
+
+// checkFellows finds servers that were meant to be one cluster, and have each founded their own.
+func (a *Attachment) checkFellows(ctx context.Context) error {
+	if len(a.Keeper.View.Get().Servers("")) > 1 {
+		return nil
+	}
+	for _, fellow := range a.Fellows {
+		if finding.Is(a.Keeper.Reach(ctx, fellow), finding.StateOtherCluster) {
+			return finding.New(finding.StateOtherCluster, "this server is alone in its cluster, and %s, which its settings list, serves another", fellow).AsWarning().
+				WithFix("leave cluster-init on the one server whose cluster is to stay; reset the others, and start them without it")
+		}
+	}
 	return nil
 }
 

@@ -80,6 +80,9 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 
 	m.generations = &identity.Generations{Env: env, Node: node, Record: record, Keeper: keeper, Survey: keeper.Survey, FindOnLAN: findOnLAN}
 	m.attachment = &identity.Attachment{Env: env, Node: node, Record: record, Keeper: keeper, TakeKeys: trust.Take, KeepsData: m.generations.KeepsData()}
+	if p.Config.ClusterInit {
+		m.attachment.Fellows = p.Config.Servers
+	}
 	m.lookout = &identity.Lookout{Env: env, Node: node, Keeper: keeper, Excluded: m.attachment.Excluded(), Find: findOnLAN}
 	m.addresses = &identity.Addresses{Env: env, Plan: p, Node: node, Record: record}
 	m.upkeep = &identity.Machine{

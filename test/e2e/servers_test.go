@@ -344,3 +344,20 @@ func TestServersAcrossNATAndOnOneOfTwoNetworks(t *testing.T) {
 	writes.WantNoneLost()
 	c.WantPodRuns(a1)
 }
+
+func TestServersThatEachFoundAClusterSaySo(t *testing.T) {
+	c := harness.Start(t, lab.IPv4)
+	s1, s2 := c.Host("s1"), c.Host("s2")
+	flags := []string{harness.NoPods, "--token", sharedSecret, "--cluster-init", "--server", s1.At(6443) + "," + s2.At(6443)}
+	s1.Found(flags...)
+	s1.WantJoined()
+	s1.Stop()
+	s2.Start(append([]string{"server"}, flags...)...)
+	s2.WantLog("created cluster")
+	s1.Start(append([]string{"server"}, flags...)...)
+	split := s1.WantFinding(finding.StateOtherCluster, s2.At(6443), "leave cluster-init on the one server")
+	s2.Output("muster", "reset", "--yes")
+	s2.Join(cluster.Server, sharedSecret, harness.NoPods, "--server", s1.At(6443))
+	c.WantVoters(s1, s2)
+	s1.WantCleared(split)
+}
