@@ -94,7 +94,7 @@ func printRevived(out io.Writer, revived offline.Revived) {
 	}{
 		{"Servers", serversFate + "; remove those that are gone, with `muster node remove`", revived.Servers},
 		{"Agents", "return by themselves; on another network, run `muster repoint ADDRESS` on each", revived.Agents},
-		{"Joined since", "wait for `muster node readmit --all`", revived.JoinedSince},
+		{"Joined since", "any that returns waits for `muster node readmit --all`", revived.JoinedSince},
 		// A machine that has enrolled afresh is in both lists, under two keys.
 		{"Removed since", "stay out", slices.DeleteFunc(slices.Clone(revived.RemovedSince), func(name string) bool { return slices.Contains(revived.JoinedSince, name) })},
 	} {

@@ -123,8 +123,11 @@ func makeStrict(cmd *cobra.Command) {
 		if _, diagnosed := errors.AsType[*finding.Finding](err); err == nil || diagnosed {
 			return err
 		}
-		return finding.New(finding.ConfigInvalid, "these are not the arguments that %s takes", cmd.CommandPath()).
-			With("usage", "%s", cmd.UseLine()).WithFix("see the examples under --help; a token goes after --token")
+		fix := "see the examples under --help"
+		if cmd.Flags().Lookup("token") != nil {
+			fix += "; a token goes after --token"
+		}
+		return finding.New(finding.ConfigInvalid, "these are not the arguments that %s takes", cmd.CommandPath()).With("usage", "%s", cmd.UseLine()).WithFix("%s", fix)
 	}
 }
 

@@ -45,7 +45,7 @@ func printVolumes(out io.Writer, list volumes.Listing) {
 		fmt.Fprintln(out, finding.Printable(fmt.Sprintf("\nThe next claim named %s gets the volume %s, which waits on %s with its data.", v.Claim, v.Volume, v.Node)))
 	}
 	for _, job := range list.Jobs {
-		fmt.Fprintln(out, finding.Printable(fmt.Sprintf("\nA %s of %s is under way: %s", job.Kind, job.Claim, progressOf(job))))
+		fmt.Fprintln(out, "\n"+finding.Printable(fmt.Sprintf("A %s of %s is under way: %s", job.Kind, job.Claim, progressOf(job))))
 	}
 }
 

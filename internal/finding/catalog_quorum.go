@@ -21,7 +21,7 @@ var quorumCatalog = []Declaration{
 	{
 		Code: QuorumLost, Kind: "Quorum", Severity: Error,
 		Meaning: "The server cannot read or write the roster, because etcd does not answer or has no majority.",
-		Fix:     "bring the servers back, and read their status",
+		Fix:     "bring the servers back; if they are gone for good, the status of one that is left says how to recover",
 		Hides:   []Code{QuorumAtRisk, APIFailing, Unknown},
 	},
 	{

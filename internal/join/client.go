@@ -242,8 +242,12 @@ func (c Client) Enrol(ctx context.Context, enrolment Enrolment) (ServerHello, er
 	if generated := enrolment.Token.Generated; generated != nil {
 		request.Secret = generated.Secret[:]
 		trust = &Trust{Stamp: generated.Cluster, Mismatch: func(at address.Endpoint, found pki.Stamp) error {
-			return finding.New(finding.TokenOtherCluster, "the server at %s is not of the token's cluster", at).
+			f := finding.New(finding.TokenOtherCluster, "the server at %s is not of the token's cluster", at).
 				With("token", "%s", generated.Cluster).With("server", "%s", found)
+			if len(generated.Servers) > 0 && !slices.Contains(generated.Servers, at) {
+				f = f.With("address", "not one of the token's, %v; the setting server, in a flag or a config file, comes before those", generated.Servers)
+			}
+			return f
 		}}
 	}
 	talk, err := c.greetAny(ctx, enrolment.Endpoints, trust)

@@ -105,6 +105,9 @@ func checkRecovery(view join.View, self string, own api.Status, seen []join.Sigh
 	fitter := slices.IndexFunc(view.Peers, func(peer roster.Peer) bool { return works(peer.ID) })
 	refusal := withSightings(quorum.Explain(finding.New(finding.ClusterAlive, "the cluster has a majority of its servers, so there is nothing to recover")), seen)
 	switch {
+	case own.Cluster.Quorum && quorum.Lost():
+		return withSightings(quorum.Explain(finding.New(finding.ClusterAlive, "this server's etcd still has a leader, though too few servers answer")), seen).
+			WithFix("etcd takes some seconds to notice that its majority has gone: run the command again")
 	case own.Cluster.Quorum:
 		return refusal.WithFix("to be rid of a server that is gone, remove it")
 	case slices.ContainsFunc(seen, func(server join.Sighting) bool { return server.Quorum }), quorum.Voters > 1 && !quorum.Lost():

@@ -228,9 +228,9 @@ func (c Catalog) Qualify(err error) error {
 
 // lastResort is the fix for a claim of which no backup has been found.
 func (c Catalog) lastResort() string {
-	const afresh = "delete the claim and its pods to start afresh"
+	const fromACopy, afresh = "put volumes/ from a copy of a folder of backups into that folder on any node", "delete the claim and its pods to start afresh"
 	if len(c.Unlisted) == 0 {
-		return "if its data is gone, there is nothing to go back to: " + afresh
+		return fromACopy + "; with no such copy there is nothing to go back to: " + afresh
 	}
-	return "bring back what did not answer, or put volumes/ from a copy of its backups into the backups' folder of any node; only if all that is gone, " + afresh
+	return "bring back what did not answer, or " + fromACopy + "; only if all that is gone, " + afresh
 }
