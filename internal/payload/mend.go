@@ -2,6 +2,7 @@ package payload
 
 import (
 	"archive/zip"
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
@@ -28,7 +29,7 @@ func (u *unpacker) mend(root string, thorough bool) (damaged []string, err error
 	}
 	defer packed.close()
 	for _, file := range packed.File {
-		if s := (slot{filepath.Join(root, packed.version()), file.Name}); state.Exists(s.mark("boot")) && !s.holds(file, thorough) {
+		if s := (slot{filepath.Join(root, packed.version()), file.Name}); u.vouchesFor(s) && !s.holds(file, thorough) {
 			damaged = append(damaged, file.Name)
 		}
 	}
@@ -37,6 +38,12 @@ func (u *unpacker) mend(root string, thorough bool) (damaged []string, err error
 		_, err = u.unpack(root, damaged)
 	}
 	return damaged, err
+}
+
+// vouchesFor is false for a program that a power cut may have torn before its sync. That is no damage: its next user unpacks it anew.
+func (u *unpacker) vouchesFor(s slot) bool {
+	writtenIn, err := os.ReadFile(s.mark("boot"))
+	return err == nil && (bytes.Equal(writtenIn, u.boot) || state.Exists(s.mark("synced")))
 }
 
 func (s slot) holds(file *zip.File, thorough bool) bool {

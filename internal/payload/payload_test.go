@@ -241,3 +241,24 @@ func TestDamagedProgramIsUnpackedAgain(t *testing.T) {
 		}
 	}
 }
+
+func TestProgramThatAPowerCutHasTornBeforeItsSyncIsNoDamage(t *testing.T) {
+	source := build(t, "code", [2]string{"kubectl", "program"})
+	for wasSynced, want := range map[bool]int{true: 1, false: 0} {
+		root := t.TempDir()
+		programs, err := unpackIn("1", source, root, "kubectl")
+		must(t, err)
+		must(t, os.Truncate(programs.Path("kubectl"), 0))
+		if !wasSynced {
+			must(t, os.Remove(slot{programs.Dir, "kubectl"}.mark("synced")))
+		}
+		u := &unpacker{source: source, boot: []byte("2")}
+		mended, err := u.mend(root, false)
+		must(t, err)
+		u.syncing.Wait()
+		_, err = unpackIn("2", source, root, "kubectl")
+		if must(t, err); len(mended) != want || content(t, programs.Path("kubectl")) != "program" {
+			t.Errorf("synced %v: mended %v, and it holds %q", wasSynced, mended, content(t, programs.Path("kubectl")))
+		}
+	}
+}
