@@ -251,7 +251,7 @@ func TestTrialRestoreLeavesAClusterThatWasOffAlone(t *testing.T) {
 	s1.PowerOff()
 	s2.PowerOff()
 
-	testkit.Contains(t, restoreOn(spare), "keep their newer data")
+	testkit.Contains(t, restoreOn(spare), "with newer data keeps it")
 	spare.Start("server", harness.NoPods)
 	wantFollows(c, spare, a1)
 	// The restored cluster has no record of this one, and so could never revoke it.
