@@ -2,7 +2,6 @@ package payload
 
 import (
 	"archive/zip"
-	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -111,7 +110,7 @@ func (u *unpacker) place(s slot, packed archive) error {
 	if _, err := os.Stat(s.mark("synced")); present && err == nil {
 		return nil
 	}
-	if writtenIn, _ := os.ReadFile(s.mark("boot")); !present || !bytes.Equal(writtenIn, u.boot) {
+	if !present || !u.vouchesFor(s) {
 		var base string
 		if other := (slot{s.dir, labelOf(file).base}); other.name != "" {
 			if err := u.place(other, packed); err != nil {
