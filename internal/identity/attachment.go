@@ -51,14 +51,17 @@ func (a *Attachment) Run(ctx context.Context) {
 	if a.Peering != nil {
 		missing = append(missing, &a.Peering.Sessions)
 	}
-	a.Env.Keep(ctx,
+	loops := []loop.Loop{
 		loop.New("servers", time.Hour, a.reportMissing, missing...),
 		loop.New("verdict", time.Hour, a.followVerdict, &a.Keeper.Trouble, a.KeepsData),
 		loop.New("view", time.Hour, a.saveView, &a.Keeper.View, &a.Keeper.Links),
 		loop.New("role", time.Hour, a.checkRole, &a.Keeper.View, &a.Keeper.Links),
 		loop.New("awaited duty", time.Hour, a.awaitedDuty, &a.Keeper.View),
-		loop.New("fellows", fellowsInterval, a.checkFellows, &a.Keeper.View),
-	)
+	}
+	if len(a.Fellows) > 0 {
+		loops = append(loops, loop.New("fellows", fellowsInterval, a.checkFellows, &a.Keeper.View))
+	}
+	a.Env.Keep(ctx, loops...)
 }
 
 // Removal ends the run of a server that has heard that it is no member any more. It is a loop.ErrRestart.
