@@ -161,6 +161,9 @@ func (s *Steward) stopPods(ctx context.Context, legs []*leg) error {
 		}); err != nil || len(pods) == 0 {
 			return err
 		}
+		if slices.ContainsFunc(pods, func(p pod) bool { return p.Status.Phase == "Pending" }) {
+			s.keepCapacity(ctx, claims...)
+		}
 		for _, p := range pods {
 			if !asked[string(p.UID)] && p.isBare() {
 				first.hold.Pods = append(first.hold.Pods, p.again())
@@ -169,9 +172,6 @@ func (s *Steward) stopPods(ctx context.Context, legs []*leg) error {
 			options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &p.UID}}
 			if first.unseen {
 				options.GracePeriodSeconds = new(int64(0))
-			}
-			if p.Status.Phase == "Pending" {
-				s.keepCapacity(ctx, claims...)
 			}
 			if !asked[string(p.UID)] && err == nil {
 				asked[string(p.UID)], err = true, unlessOvertaken(s.Client.Metadata().Resource(podsResource).Namespace(p.Namespace).Delete(ctx, p.Name, options))
