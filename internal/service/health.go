@@ -83,7 +83,6 @@ func awaitHealth(ctx context.Context, former string, ended func(context.Context)
 			if len(reasons) == 0 {
 				return status, notReady(status, "after "+patience.String())
 			}
-			progress("no longer waiting; the node itself keeps trying")
 			return status, finding.Join(reasons)
 		}
 		if !latest.Sleep(ctx, pollInterval) {

@@ -161,6 +161,9 @@ func (in Installation) Install(ctx context.Context, progress func(string)) (outc
 		return outcome, in.rollBack(ctx, p, err, progress)
 	}
 	if err != nil {
+		if status.Instance != "" && !finding.Is(err, finding.NodeRemoved) {
+			progress("no longer waiting; the node itself keeps trying")
+		}
 		return outcome, err
 	}
 	// Only as a member does the machine know where the cluster keeps volumes.
