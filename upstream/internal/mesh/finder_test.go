@@ -103,7 +103,7 @@ func TestPeersThatRestartTogetherGreetAnewAtOnce(t *testing.T) {
 			a.restart()
 			w.pass(lag)
 			b.restart()
-			if w.pass(250 * time.Millisecond); a.renewed != 1 {
+			if w.pass(200 * time.Millisecond); a.renewed != 1 {
 				t.Errorf("%s, %v apart: the first has renewed %d times", kind, lag, a.renewed)
 			}
 		}
@@ -128,7 +128,11 @@ func TestAPeerThatReturnsWithPacketsWaitingHasTheFirstWord(t *testing.T) {
 
 func TestOfTwoHandshakesThatCrossOneIsMadeAgain(t *testing.T) {
 	crossing, twice, through := []byte{initiation, response}, []byte{initiation, response, response}, []byte{initiation, response, 4}
-	for want, sent := range map[string][2][]byte{"1 0": {twice, crossing}, "0 0": {through, through}, "0 1": {through, crossing}} {
+	for _, c := range []struct {
+		want string
+		sent [2][]byte
+	}{{"1 0", [2][]byte{crossing, crossing}}, {"1 0", [2][]byte{twice, crossing}}, {"0 0", [2][]byte{through, through}}, {"0 1", [2][]byte{through, crossing}}} {
+		want, sent := c.want, c.sent
 		w := newWorld(1)
 		a, b := w.add(nil), w.add(nil)
 		for i, pair := range [][2]*node{{a, b}, {b, a}} {
