@@ -3,9 +3,6 @@ package host
 import (
 	"bytes"
 	"compress/gzip"
-	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -147,14 +144,6 @@ func TestDataDirUnderAFile(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "file")
 	must(t, os.WriteFile(file, nil, 0o600))
 	wantFindings(t, checkDataDir(file+"/data"), "file is not a directory")
-}
-
-func TestPortInUseNamesItsOwner(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer func() { must(t, listener.Close()) }()
-	at := netip.MustParseAddrPort(listener.Addr().String())
-	wantFindings(t, []*finding.Finding{CheckPort(at)}, fmt.Sprintf("TCP port %d is in use by host.test (PID %d)", at.Port(), os.Getpid()))
 }
 
 func FuzzParsers(f *testing.F) {

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -22,10 +23,7 @@ import (
 // CheckPort reports why a TCP listener could not be opened at the address, or
 // nil. An unspecified or zero IP address stands for all of them.
 func CheckPort(at netip.AddrPort) *finding.Finding {
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
-	switch {
-	case err == nil:
-		_ = listener.Close()
+	switch err := tryBind(at); {
 	case errors.Is(err, unix.EADDRINUSE):
 		return portInUse("tcp", at)
 	case errors.Is(err, unix.EADDRNOTAVAIL), errors.Is(err, unix.EAFNOSUPPORT):
@@ -35,13 +33,36 @@ func CheckPort(at netip.AddrPort) *finding.Finding {
 	return nil
 }
 
+// tryBind never listens. A socket that is only bound, with SO_REUSEADDR, is in the way of neither
+// another check nor a node that starts at the same moment.
+func tryBind(at netip.AddrPort) error {
+	bind := func(family int, address unix.Sockaddr) error {
+		fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = unix.Close(fd) }()
+		return cmp.Or(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(fd, address))
+	}
+	ip, port := at.Addr().Unmap(), int(at.Port())
+	switch {
+	case isWildcard(ip):
+		// A machine may lack IPv6 altogether.
+		if err := bind(unix.AF_INET6, &unix.SockaddrInet6{Port: port}); errors.Is(err, unix.EADDRINUSE) {
+			return err
+		}
+		return bind(unix.AF_INET, &unix.SockaddrInet4{Port: port})
+	case ip.Is4():
+		return bind(unix.AF_INET, &unix.SockaddrInet4{Port: port, Addr: ip.As4()})
+	}
+	return bind(unix.AF_INET6, &unix.SockaddrInet6{Port: port, Addr: ip.As16()})
+}
+
 // CheckUDPPort names what holds the port, unless that is Muster's own VXLAN.
 func CheckUDPPort(port uint16) *finding.Finding {
-	conn, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(port)})
-	if err == nil {
-		_ = conn.Close()
-	}
-	if !errors.Is(err, unix.EADDRINUSE) {
+	// UDP has no harmless way to bind, so this goes by the kernel's table.
+	at := netip.AddrPortFrom(netip.Addr{}, port)
+	if len(socketsAt("udp", at)) == 0 {
 		return nil
 	}
 	// A VXLAN link holds its port from inside the kernel, and Muster's own
@@ -60,32 +81,36 @@ func CheckUDPPort(port uint16) *finding.Finding {
 		return finding.New(finding.PortInUse, "UDP port %d is in use by the VXLAN interface %s", port, foreign).
 			WithFix("stop the network software that made %s, and delete that interface", foreign)
 	}
-	return portInUse("udp", netip.AddrPortFrom(netip.Addr{}, port))
+	return portInUse("udp", at)
 }
 
 func portInUse(protocol string, at netip.AddrPort) *finding.Finding {
 	port := fmt.Sprintf("%s port %d", strings.ToUpper(protocol), at.Port())
-	for _, table := range []string{protocol, protocol + "6"} {
-		text, _ := readText(machine, "proc/net/"+table)
-		for _, s := range parseSockets(text) {
-			if (protocol == "tcp" && !s.listening) || !collide(s.local, at) {
-				continue
-			}
-			if pid, found := socketOwner(s.inode); found {
-				name, _ := readText(machine, fmt.Sprintf("proc/%d/comm", pid))
-				return finding.New(finding.PortInUse, "%s is in use by %s (PID %d)", port, name, pid).
-					With("bound to", "%s", s.local).
-					WithFix("stop %s (PID %d), or move it to another port", name, pid)
-			}
+	for _, s := range socketsAt(protocol, at) {
+		if pid, found := socketOwner(s.inode); found {
+			name, _ := readText(machine, fmt.Sprintf("proc/%d/comm", pid))
+			return finding.New(finding.PortInUse, "%s is in use by %s (PID %d)", port, name, pid).
+				With("bound to", "%s", s.local).
+				WithFix("stop %s (PID %d), or move it to another port", name, pid)
 		}
 	}
 	return finding.New(finding.PortInUse, "%s is in use", port).With("owner", "unknown: no process in sight listens on it")
 }
 
-func collide(a, b netip.AddrPort) bool {
-	wild := func(ip netip.Addr) bool { return !ip.IsValid() || ip.IsUnspecified() }
-	return a.Port() == b.Port() && (wild(a.Addr()) || wild(b.Addr()) || a.Addr().Unmap() == b.Addr().Unmap())
+// socketsAt lists those that would be in the way of a new one at the address.
+func socketsAt(protocol string, at netip.AddrPort) (sockets []socket) {
+	for _, table := range []string{protocol, protocol + "6"} {
+		text, _ := readText(machine, "proc/net/"+table)
+		sockets = append(sockets, parseSockets(text)...)
+	}
+	return slices.DeleteFunc(sockets, func(s socket) bool { return (protocol == "tcp" && !s.listening) || !collide(s.local, at) })
 }
+
+func collide(a, b netip.AddrPort) bool {
+	return a.Port() == b.Port() && (isWildcard(a.Addr()) || isWildcard(b.Addr()) || a.Addr().Unmap() == b.Addr().Unmap())
+}
+
+func isWildcard(ip netip.Addr) bool { return !ip.IsValid() || ip.IsUnspecified() }
 
 type socket struct {
 	local     netip.AddrPort

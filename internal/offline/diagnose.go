@@ -59,7 +59,7 @@ func WalkJoin(ctx context.Context, cfg *config.Config) (Diagnosis, error) {
 		diskErr = p.CheckDisk(identity.Membership)
 	}
 	_, statusErr := api.GetStatus.Call(ctx, paths, wire.None{})
-	hostFindings := append(finding.All(diskErr), p.CheckHost(finding.Is(statusErr, finding.NotRunning))...)
+	hostFindings := append(finding.All(diskErr), checkHost(ctx, p, finding.Is(statusErr, finding.NotRunning))...)
 	walk := doctor.WalkJoin(ctx, p.Client(), join.Enrolment{Endpoints: p.Endpoints(), Token: p.Token, Apply: p.Apply}, hostFindings)
 	return Diagnosis{Stages: walk.Stages, Findings: walk.Findings}.settled(""), nil
 }
@@ -109,7 +109,18 @@ func checkMachine(ctx context.Context, cfg *config.Config, notRunning error) []*
 	if err != nil {
 		return append(findings, finding.From(err))
 	}
-	return append(findings, p.CheckHost(notRunning != nil)...)
+	return append(findings, checkHost(ctx, p, notRunning != nil)...)
+}
+
+// checkHost leaves out the ports if a node runs, even one that has started since the caller asked.
+func checkHost(ctx context.Context, p *plan.Plan, stopped bool) []*finding.Finding {
+	found := p.CheckHost(stopped)
+	if slices.ContainsFunc(found, func(f *finding.Finding) bool { return f.Code == finding.PortInUse }) {
+		if _, err := api.GetStatus.Call(ctx, p.Paths, wire.None{}); err == nil {
+			return p.CheckHost(false)
+		}
+	}
+	return found
 }
 
 // WriteBundle writes a support archive. A report that cannot be had is replaced by the reason.

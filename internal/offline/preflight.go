@@ -41,7 +41,7 @@ func Preflight(ctx context.Context, cfg *config.Config, role roster.Role) error 
 	if err != nil {
 		return err
 	}
-	return cmp.Or(p.CheckBackups(), CheckBuild(ctx, cfg, status), finding.Join(finding.Errors(p.CheckHost(notRunning != nil))))
+	return cmp.Or(p.CheckBackups(), CheckBuild(ctx, cfg, status), finding.Join(finding.Errors(checkHost(ctx, p, notRunning != nil))))
 }
 
 // CheckBuild refuses this build for the node on this machine, whose status is zero if it is stopped.
