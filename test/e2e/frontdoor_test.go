@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -191,7 +192,11 @@ func garbageIsTurnedAway(t *testing.T, c *harness.Cluster) {
 		conn, err := stranger.dial(t.Context())
 		c.Must(err)
 		_, err = io.WriteString(conn, garbage)
-		c.Must(errors.Join(err, conn.(*net.TCPConn).CloseWrite()))
+		c.Must(err)
+		// The server need not wait for the end of the garbage, and may have hung up already.
+		if err := conn.(*net.TCPConn).CloseWrite(); !errors.Is(err, syscall.ENOTCONN) {
+			c.Must(err)
+		}
 		c.Eventually(fmt.Sprintf("the server hangs up on %.8q", garbage), whenEnded(conn))
 	}
 	for _, frame := range []string{"\xff\xff\xff\xff", "\x00\x00\x00\x05[[[[[", "\x00\x00\x00\x02{}", "\x00\x00\x00\x19" + `{"type":"hello","body":7}`} {

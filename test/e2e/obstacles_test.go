@@ -106,7 +106,7 @@ func wantWalkStopsAt(t *testing.T, walk harness.Report, failing string) {
 		}
 	}
 	if !slices.Equal(got, want) {
-		t.Errorf("the walk is %q, want %q", got, want)
+		t.Errorf("the walk is %q, want %q; it found:\n%v", got, want, finding.Join(walk.Findings))
 	}
 }
 
