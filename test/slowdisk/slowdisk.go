@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -41,6 +42,7 @@ func New(t *testing.T) *Disk {
 	folder := &fs.LoopbackRoot{Path: t.TempDir()}
 	server, err := fs.Mount(mountPoint, &node{&fs.LoopbackNode{RootData: folder}, d}, &fs.Options{MountOptions: fuse.MountOptions{DirectMountStrict: true, MaxWrite: 1 << 20}})
 	testkit.OK(t, err)
+	keepFromChildren(t)
 	t.Cleanup(func() {
 		// Hosts of other labs have copies of the mount, so the server's end is not awaited.
 		_ = syscall.Unmount(mountPoint, syscall.MNT_DETACH)
@@ -49,6 +51,19 @@ func New(t *testing.T) *Disk {
 	go server.Wait()
 	d.Drive = lab.WithDriveIn(filepath.Join(mountPoint, "drive"))
 	return d
+}
+
+// keepFromChildren mends go-fuse, which opens its device without close-on-exec. If a host held a copy, the disk would
+// outlive a test that is killed, with nobody to answer for it, and whatever waited for a sync could never be ended.
+func keepFromChildren(t *testing.T) {
+	t.Helper()
+	open, err := os.ReadDir("/proc/self/fd")
+	testkit.OK(t, err)
+	for _, entry := range open {
+		if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); target == "/dev/fuse" {
+			syscall.CloseOnExec(testkit.Must(strconv.Atoi(entry.Name())))
+		}
+	}
 }
 
 type node struct {
