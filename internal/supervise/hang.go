@@ -125,13 +125,15 @@ func (c *Child) guard(ctx context.Context, ready *atomic.Bool, observe func() ac
 
 // check cannot ask much of a child that is not ready yet, as that may rightly wait for others.
 func (c *Child) check(ctx context.Context, ready bool, observe func() activity) error {
-	if !ready || c.process.Works == nil {
-		if observe().stopped {
-			return errStopped
+	if ready && c.process.Works != nil {
+		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+		defer cancel()
+		if err := c.process.Works(ctx); !errors.Is(err, errNotServed) {
+			return err
 		}
-		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	return c.process.Works(ctx)
+	if observe().stopped {
+		return errStopped
+	}
+	return nil
 }

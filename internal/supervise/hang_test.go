@@ -3,6 +3,7 @@ package supervise
 import (
 	"context"
 	"log/slog"
+	"path/filepath"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -51,13 +52,31 @@ func TestChildThatAnswersAgainIsLeftAlone(t *testing.T) {
 	})
 }
 
+func TestChildThatServesNoPageYetIsEndedOnlyIfFrozen(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "pulse")
+	for _, frozen := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			works := func(ctx context.Context) error { return PageIfServed(ctx, "unix", socket, "/") }
+			child, killed := guardedChild(t, works, func(time.Duration) activity { return activity{stopped: frozen} })
+			time.Sleep(15 * time.Second)
+			testkit.Equal(t, child.State.Get().Hung, frozen)
+			time.Sleep(time.Minute)
+			testkit.Equal(t, killed.Load(), frozen)
+		})
+	}
+}
+
 func silentChild(t *testing.T, silent func() bool, doing func(time.Duration) activity) (*Child, *atomic.Bool) {
-	child := &Child{group: &Group{Log: slog.New(slog.DiscardHandler), Board: &finding.Board{}}, process: Process{Name: "kubelet", Works: func(ctx context.Context) error {
+	return guardedChild(t, func(ctx context.Context) error {
 		if silent() {
 			<-ctx.Done()
 		}
 		return ctx.Err()
-	}}}
+	}, doing)
+}
+
+func guardedChild(t *testing.T, works func(context.Context) error, doing func(time.Duration) activity) (*Child, *atomic.Bool) {
+	child := &Child{group: &Group{Log: slog.New(slog.DiscardHandler), Board: &finding.Board{}}, process: Process{Name: "kubelet", Works: works}}
 	child.State.Set(Status{Ready: true})
 	var ready, killed atomic.Bool
 	ready.Store(true)

@@ -31,11 +31,14 @@ func Page(ctx context.Context, network, address, path string) error {
 	return errors.New("its health check says " + response.Status + ": " + string(reason))
 }
 
-// PageIfServed is Page for one that a child may not offer yet, or at all.
+// errNotServed is no miss by itself: the child is then judged as one that is still starting.
+var errNotServed = errors.New("it serves no health check")
+
+// PageIfServed is Page for Works, where a child may not offer the page yet, or at all.
 func PageIfServed(ctx context.Context, network, address, path string) error {
 	err := Page(ctx, network, address, path)
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT) {
-		return nil
+		return errNotServed
 	}
 	return err
 }
