@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -25,20 +26,28 @@ import (
 
 func byteSize(bytes int64) string { return humanize.Bytes(uint64(max(bytes, 0))) }
 
+func markOffline(node string, offline bool) string {
+	if offline {
+		return node + " (offline)"
+	}
+	return node
+}
+
 func printVolumes(out io.Writer, list volumes.Listing) {
 	rows := [][]string{{"CLAIM", "NODE", "SIZE", "LAST BACKUP", "KEPT ON"}}
 	for _, v := range list.Volumes {
-		node, age := v.Node, "none"
-		if !v.Online {
-			node += " (offline)"
-		}
+		age := "none"
 		if !v.LastBackup.IsZero() {
 			age = clock.Span(max(0, clock.Now().Sub(v.LastBackup))) + " ago"
 		}
 		if !v.Scheduled {
 			age += ", not scheduled"
 		}
-		rows = append(rows, []string{v.Claim, node, byteSize(v.Bytes), age, orDash(strings.Join(v.Places, ", "))})
+		var places []string
+		for _, place := range v.Places {
+			places = append(places, markOffline(place, slices.Contains(v.PlacesOffline, place)))
+		}
+		rows = append(rows, []string{v.Claim, markOffline(v.Node, !v.Online), byteSize(v.Bytes), age, orDash(strings.Join(places, ", "))})
 	}
 	console.Table(out, rows)
 	for _, v := range list.Reserved {

@@ -97,6 +97,7 @@ interface Volume {
   bytes: number;
   scheduled: boolean;
   lastBackup?: string;
+  placesOffline?: string[];
   places: string[];
 }
 

@@ -35,6 +35,16 @@ func TestBackupsAreIncrementalAndFew(t *testing.T) {
 	})
 }
 
+func TestListSaysWhichCopiesAreOutOfReach(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		s.do(Request{Kind: Backup})
+		testkit.Equal(t, testkit.Must(s.steward.List(t.Context())).Volumes[0].PlacesOffline, []string{})
+		s.off.Store("a", true)
+		listed := testkit.Must(s.steward.List(t.Context())).Volumes[0]
+		testkit.Equal(t, [][]string{listed.Places, listed.PlacesOffline}, [][]string{{"a"}, {"a"}})
+	})
+}
+
 func TestHooksRunAroundTheFreeze(t *testing.T) {
 	for annotations, want := range map[string]struct {
 		events string

@@ -108,8 +108,9 @@ type Listed struct {
 	// Scheduled is false if the claim has opted out, or the cluster takes no backups.
 	Scheduled  bool      `json:"scheduled"`
 	LastBackup time.Time `json:"lastBackup,omitzero"`
-	// Places have the last backup.
-	Places []string `json:"places"`
+	// Places have the last backup, and PlacesOffline are the machines among them that are out of reach.
+	Places        []string `json:"places"`
+	PlacesOffline []string `json:"placesOffline,omitempty"`
 }
 
 // Listing is the volumes, and the jobs that are under way.
@@ -128,9 +129,11 @@ func (s *Steward) List(ctx context.Context) (Listing, error) {
 	for _, b := range all {
 		last := b.volume.lastBackup()
 		optedOut, _ := b.claim.isOptedOut()
+		places := append([]string{}, last.places(s.Members())...)
 		listing.Volumes = append(listing.Volumes, Listed{
 			Claim: b.claim.key(), Volume: b.volume.Name, Node: b.node, Online: isOnline(b.node), Bytes: cmp.Or(sizes[b.dir], last.Bytes),
-			Scheduled: !optedOut && !s.Plan().Off, LastBackup: last.Taken, Places: append([]string{}, last.places(s.Members())...),
+			Scheduled: !optedOut && !s.Plan().Off, LastBackup: last.Taken, Places: places,
+			PlacesOffline: slices.DeleteFunc(slices.Clone(places), func(place string) bool { return isBucket(place) || isOnline(place) }),
 		})
 	}
 	for _, v := range cluster.volumes {

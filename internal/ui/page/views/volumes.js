@@ -71,11 +71,12 @@ const restore = (claim) => act(`List the backups of ${claim}`, async () => {
 });
 
 /** @param {Volume} volume */
-function protection({ lastBackup, places, node, scheduled }) {
+function protection({ lastBackup, places, placesOffline = [], node, scheduled }) {
   const isOffMachine = places.some((place) => place !== node);
   return [
     lastBackup ? h("strong", {}, when(lastBackup)) : badge(scheduled ? "warning" : "plain", "None"),
     lastBackup && !isOffMachine && badge("warning", "No copy elsewhere"),
+    places.length > 0 && places.length === placesOffline.length && badge("warning", "No copy in reach"),
     h("small", {}, [places.length > 0 && "on " + places.join(", "), !scheduled && "not scheduled"].filter(Boolean).join("; ")),
   ];
 }
