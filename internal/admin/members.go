@@ -195,6 +195,10 @@ func (s *Members) weighRemoval(ctx context.Context, name string) (api.Consequenc
 	}
 	if member.Role == roster.Server {
 		s.Votes.Recount(ctx)
+		// The arithmetic allows the removal of one of two that is dead, but etcd cannot agree on it without that one.
+		if err := s.Votes.CheckQuorum(ctx); err != nil {
+			return api.Consequences{}, err
+		}
 	}
 	consequences, err := members.WeighRemoval(member, s.Presence)
 	asking, cancel := context.WithTimeout(ctx, protocol.PeerTimeout)

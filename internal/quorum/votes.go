@@ -150,6 +150,14 @@ func (v *Votes) Standing() join.Standing {
 	return join.Standing{Generation: v.View.Get().Cluster.Generation, Quorum: v.HasQuorum() && !down, EtcdDown: down}
 }
 
+// CheckQuorum returns quorum-lost if that is the verdict on the last examination.
+func (v *Votes) CheckQuorum(ctx context.Context) error {
+	if verdict := v.check(ctx); finding.Is(verdict, finding.QuorumLost) {
+		return verdict
+	}
+	return nil
+}
+
 // check says how the cluster stands. Servers that start together get a moment to find one another.
 func (v *Votes) check(context.Context) error {
 	votes := v.Count()

@@ -208,6 +208,7 @@ func TestThreeServersAreRepaired(t *testing.T) {
 			server.PowerOff()
 		}
 		tr.servers[0].WantFinding(finding.QuorumLost, "1 running of 3")
+		c.WantFailure(tr.servers[0].Report("node", "remove", tr.servers[1].Name, "--yes"), finding.QuorumLost, "muster recover")
 		// The list of members is only a cache, and the servers must find one another without it.
 		tr.servers[0].Shell("rm /var/lib/muster/peers.json")
 		tr.servers[0].Reboot()
