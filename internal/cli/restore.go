@@ -60,8 +60,12 @@ func reviving(cmd *cobra.Command, scope config.Scope, revive func(*config.Config
 			if supersedes, _ := cmd.Flags().GetBool("supersede"); !plan.SetsAside && !supersedes {
 				return nil
 			}
-			return console.Confirm(cmd, fmt.Sprintf("This makes %s the only server with a vote in cluster %s, with %s.\n"+
-				"Changes that it lacks are lost to the cluster. Each server's present data is set aside.", plan.Name, plan.ClusterID, describeData(plan)))
+			consequences := fmt.Sprintf("This makes %s the only server with a vote in cluster %s, with %s.\n"+
+				"Changes that it lacks are lost to the cluster. Each server's present data is set aside.", plan.Name, plan.ClusterID, describeData(plan))
+			if plan.Replaces {
+				consequences += "\n" + describeReplacement(plan)
+			}
+			return console.Confirm(cmd, consequences)
 		})
 		if err != nil {
 			return err
@@ -77,12 +81,20 @@ func describeData(revived offline.Revived) string {
 	return "the data of " + clock.Stamp(revived.AsOf)
 }
 
+func describeReplacement(revived offline.Revived) string {
+	return fmt.Sprintf("It takes the place of the backup's %s, whose Node and pods are deleted. Controllers make their pods anew;\n"+
+		"a pod without one, and labels and taints that were set with kubectl, have to be put back by hand.", revived.Name)
+}
+
 func printRevived(out io.Writer, revived offline.Revived) {
 	if revived.Generation == "" {
 		fmt.Fprintln(out, "This generation now supersedes all others. Their nodes follow as soon as they are in reach.")
 		return
 	}
 	fmt.Fprintf(out, "%s is the server of cluster %s, with %s.\n", revived.Name, revived.ClusterID, describeData(revived))
+	if revived.Replaces {
+		fmt.Fprintln(out, describeReplacement(revived))
+	}
 	var rows [][]string
 	serversFate := "refill from this one when they are started"
 	if revived.Provisional {

@@ -45,6 +45,8 @@ type Revived struct {
 	// JoinedSince and RemovedSince are where this machine's disk knows better than the data.
 	JoinedSince  []string `json:"joinedSince"`
 	RemovedSince []string `json:"removedSince"`
+	// Replaces is set if the data has a member of that name under another key, whose Node and pods are then deleted.
+	Replaces bool `json:"replaces,omitempty"`
 	// SetsAside is set if this machine has state that makes way.
 	SetsAside bool `json:"setsAside"`
 	// Running is set if a running Muster takes the new generation up.
@@ -183,6 +185,8 @@ func (r *revival) prepare(p *plan.Plan, cluster roster.Cluster) (*state.Membersh
 		Provisional: cluster.Generation.RollsBack(roster.Generation{}),
 		Servers:     []string{}, Agents: []string{}, JoinedSince: []string{}, RemovedSince: append([]string{}, after.Recall(r.machine.paths.LoadDeparted(), roster.Nobody{})...),
 	}
+	namesake := r.data.Members.Named(self.Name, roster.Active)
+	revived.Replaces = !cluster.Drill && namesake != nil && namesake.ID != self.ID && namesake.NodeUID != ""
 	view := join.View{Cluster: cluster, Peers: after.Peers()}
 	for _, peer := range view.Peers {
 		if peer.Role == roster.Agent {

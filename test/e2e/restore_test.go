@@ -356,7 +356,7 @@ func TestALoneServerIsRestoredUnderItsOwnName(t *testing.T) {
 	takeBackup(s1)
 	s1.Output("muster", "reset", "--yes")
 	c.Must(cluster.AddImage(s1.Lab, harness.Workload(t)))
-	testkit.Contains(t, restoreOn(s1), "muster install server")
+	testkit.Contains(t, restoreOn(s1), "the place of the backup's s1", "muster install server")
 	s1.Output("muster", "install", "server")
 	s1.Installed(cluster.Server)
 	c.WantNotFound(claimUsersPath + "/data")
