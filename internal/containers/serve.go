@@ -13,8 +13,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fsnotify/fsnotify"
-
+	"muster/internal/dirwatch"
 	"muster/internal/finding"
 	"muster/internal/payload"
 	"muster/internal/state"
@@ -109,14 +108,13 @@ func (k *keeper) serve(ctx context.Context, imported func()) {
 	if data, err := os.ReadFile(k.ledgerFile); err != nil || json.Unmarshal(data, &k.ledger) != nil || k.ledger == nil {
 		k.ledger = map[string]receipt{}
 	}
-	watcher, err := fsnotify.NewWatcher()
-	var events <-chan fsnotify.Event
-	var overflows <-chan error
+	watcher, err := dirwatch.New()
+	var changes <-chan struct{}
 	if err != nil {
 		k.log.Warn("new image archives will be noticed late", "every", rescanTime, "error", err)
 	} else {
-		defer func() { _ = watcher.Close() }()
-		events, overflows = watcher.Events, watcher.Errors
+		defer watcher.Close()
+		changes = watcher.Changes()
 	}
 
 	for starting := true; k.awaitRuntime(ctx) == nil; {
@@ -136,9 +134,7 @@ func (k *keeper) serve(ctx context.Context, imported func()) {
 			select {
 			case <-ctx.Done():
 			case <-time.After(time.Until(deadline)):
-			case <-events:
-			case err := <-overflows:
-				k.log.Debug("events of the images folder were lost", "error", err)
+			case <-changes:
 			}
 			if soon := time.Now().Add(settleTime / 5); soon.Before(deadline) {
 				deadline = soon

@@ -17,8 +17,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
-	"github.com/fsnotify/fsnotify"
-
+	"muster/internal/dirwatch"
 	"muster/internal/finding"
 
 	"muster/internal/state"
@@ -105,11 +104,11 @@ func (e Etcd) HasAppliedSnapshot() bool {
 
 // AwaitSnapshot returns once HasAppliedSnapshot holds.
 func (e Etcd) AwaitSnapshot(ctx context.Context) error {
-	watcher, err := fsnotify.NewWatcher()
+	watcher, err := dirwatch.New()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = watcher.Close() }()
+	defer watcher.Close()
 	for {
 		// etcd makes each of these in turn, and its parent tells when.
 		for _, dir := range []string{e.Paths.Data, e.Paths.Etcd(), filepath.Join(e.Paths.Etcd(), "member"), filepath.Join(e.Paths.Etcd(), "member", "snap")} {
@@ -119,8 +118,7 @@ func (e Etcd) AwaitSnapshot(ctx context.Context) error {
 			return nil
 		}
 		select {
-		case <-watcher.Events:
-		case <-watcher.Errors: //nolint:errcheck // It says that events were lost, and the next look makes up for them.
+		case <-watcher.Changes():
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -4,12 +4,9 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
-	"sync"
 	"time"
 
-	"github.com/fsnotify/fsnotify"
-
+	"muster/internal/dirwatch"
 	"muster/internal/latest"
 )
 
@@ -19,26 +16,17 @@ const settleTime = time.Second
 // Run takes a Step whenever the settings or the files that they name may have changed, and reports what it
 // returns, until ctx ends. It also looks every so often, since a network file system announces nothing.
 func (f *Follower) Run(ctx context.Context, every time.Duration, report func(error)) {
-	var stirred latest.Value[struct{}]
+	var changed <-chan struct{}
 	// If the kernel has no watch to spare, the regular look is all there is.
-	watcher, err := fsnotify.NewWatcher()
+	watcher, err := dirwatch.New()
 	if err == nil {
-		var listening sync.WaitGroup
-		defer listening.Wait()
 		defer watcher.Close()
-		listening.Go(func() {
-			for open := true; open; stirred.Set(struct{}{}) {
-				select {
-				case _, open = <-watcher.Events:
-				case _, open = <-watcher.Errors: // events were lost, which is a change like any other
-				}
-			}
-		})
+		changed = watcher.Changes()
 	}
 	for {
-		changed := stirred.Changed()
 		if watcher != nil {
-			watchOnly(watcher, foldersOf(f.files))
+			// Each is added anew, as it may have been replaced.
+			watcher.Only(foldersOf(f.files))
 		}
 		if stamp(f.files) == f.read && !latest.Sleep(ctx, every, changed) {
 			return
@@ -67,16 +55,4 @@ func foldersOf(files []string) (folders []string) {
 		}
 	}
 	return folders
-}
-
-// watchOnly adds each folder anew, as it may have been replaced. One that cannot be watched is left to the regular look.
-func watchOnly(watcher *fsnotify.Watcher, folders []string) {
-	for _, watched := range watcher.WatchList() {
-		if !slices.Contains(folders, watched) {
-			_ = watcher.Remove(watched)
-		}
-	}
-	for _, folder := range folders {
-		_ = watcher.Add(folder)
-	}
 }

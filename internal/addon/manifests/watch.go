@@ -4,13 +4,13 @@ import (
 	"context"
 	"time"
 
-	"github.com/fsnotify/fsnotify"
+	"muster/internal/dirwatch"
 )
 
 // Watch calls changed soon after anything in the folder changes, until ctx ends.
 // It misses a change to the target of a link.
 func (f Folder) Watch(ctx context.Context, changed func()) error {
-	watcher, err := fsnotify.NewWatcher()
+	watcher, err := dirwatch.New()
 	if err != nil {
 		return err
 	}
@@ -30,8 +30,7 @@ func (f Folder) Watch(ctx context.Context, changed func()) error {
 			})
 			changed()
 			continue
-		case <-watcher.Events:
-		case <-watcher.Errors: //nolint:errcheck // it means that events were lost, which is a change like any other
+		case <-watcher.Changes():
 		}
 		if due == nil {
 			due = time.After(settleTime + settleTime/5)
