@@ -1,17 +1,6 @@
 package podnet
 
-import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
-
-	"github.com/google/renameio/v2"
-
-	"muster/internal/payload"
-	"muster/internal/state"
-)
+import "muster/internal/payload"
 
 type object = map[string]any
 
@@ -46,24 +35,4 @@ func (n Network) conflist(mtu int) object {
 		plugins = append(plugins, object{"type": payload.PolicyStep, "socket": n.policySocket(), "capabilities": object{"io.kubernetes.cri.pod-annotations": true}})
 	}
 	return object{"cniVersion": cniVersion, "name": networkName, "plugins": plugins}
-}
-
-func (n Network) leaseDir() string { return n.Paths.InRun("ipam") }
-
-// ForgetLeases frees the addresses of pods that were killed without containerd.
-func ForgetLeases(paths state.Paths) error { return os.RemoveAll(Network{Paths: paths}.leaseDir()) }
-
-// keepLeaseOrder has host-local go on after a reboot where it left off. If it began
-// again, new pods would get addresses that other nodes' policies still trust as the old pods'.
-func (n Network) keepLeaseOrder() error {
-	leases := filepath.Join(n.leaseDir(), networkName)
-	errs := []error{os.MkdirAll(leases, 0o700)}
-	for i := range n.Self.PodCIDRs {
-		name := fmt.Sprint("last_reserved_ip.", i)
-		// A link that is there may lead into a data directory that has since moved.
-		if info, err := os.Lstat(filepath.Join(leases, name)); err != nil || info.Mode()&fs.ModeSymlink != 0 {
-			errs = append(errs, renameio.Symlink(filepath.Join(n.policyDir(), name), filepath.Join(leases, name)))
-		}
-	}
-	return errors.Join(errs...)
 }

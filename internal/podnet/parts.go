@@ -37,7 +37,7 @@ func (n Network) policySocket() string           { return n.Paths.InRun("policy.
 // PoolFile has the contract.PoolAddresses. It outlasts a restart, as kube-proxy's rules do, and not a boot.
 func PoolFile(paths state.Paths) string { return paths.InRun("pool.json") }
 
-// policyDir holds what NetworkPolicy needs after a reboot with no server in reach.
+// policyDir holds what the pod network needs after a reboot, before a server is in reach.
 func (n Network) policyDir() string { return n.Paths.InData("policy") }
 
 // parts is the file that tells the "network" child what to run.
@@ -85,11 +85,11 @@ func (n Network) RefusedRules() error {
 }
 
 func (n Network) prepareParts() error {
-	if err := n.removeIdleTables(); err != nil {
+	if err := errors.Join(n.removeIdleTables(), n.resumeLeaseOrder()); err != nil {
 		return err
 	}
 	if n.Policy {
-		if err := errors.Join(os.MkdirAll(n.policyDir(), 0o700), n.keepLeaseOrder()); err != nil {
+		if err := os.MkdirAll(n.policyDir(), 0o700); err != nil {
 			return err
 		}
 	}

@@ -3,7 +3,6 @@ package podnet
 import (
 	"net/netip"
 	"os"
-	"path/filepath"
 	"testing"
 
 	"muster/contract"
@@ -24,21 +23,6 @@ func TestOnlyThePartsThatAreOnAreConfigured(t *testing.T) {
 		"serviceLB": {"addresses": ["192.0.2.1", "2001:db8::1", "fd00:1ab::1"]}
 	}`)
 	wantParts(t, testkit.JSON(n.conflist(1430)), []string{`"type":"muster-policy"}]`}, nil)
-}
-
-func TestLeaseOrderOutlivesAReboot(t *testing.T) {
-	n := sample(t, ipv4)
-	n.Paths.Data = t.TempDir()
-	must(t, os.MkdirAll(n.policyDir(), 0o700))
-	cursor := filepath.Join(n.leaseDir(), networkName, "last_reserved_ip.0")
-	must(t, n.keepLeaseOrder())
-	must(t, os.WriteFile(cursor, []byte("10.42.1.9"), 0o600))
-	must(t, n.keepLeaseOrder())
-	must(t, os.RemoveAll(n.leaseDir()))
-	must(t, n.keepLeaseOrder())
-	last, err := os.ReadFile(cursor)
-	must(t, err)
-	testkit.Equal(t, string(last), "10.42.1.9")
 }
 
 func TestRefusedRulesCountOnlyForAPartThatRuns(t *testing.T) {

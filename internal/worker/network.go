@@ -31,6 +31,7 @@ type podNetwork interface {
 	PublishNodeNames([]roster.Peer) error
 	CustomDNSProblems() *finding.Finding
 	RefusedRules() error
+	KeepLeaseOrder(context.Context) error
 	Resolvers() (kubeletResolvConf string, warning *finding.Finding, err error)
 }
 
@@ -66,6 +67,7 @@ func (w *Worker) startNetwork(ctx context.Context, network podNetwork, rulesLost
 		w.keep(ctx, "CNI", dnsReportInterval, func(context.Context) error { return podnet.AwaitedCNI() })
 	} else {
 		w.keep(ctx, "routing rules", loop.CheckInterval, func(context.Context) error { return network.CheckRoutes() })
+		w.keep(ctx, "pods' addresses", networkInterval, network.KeepLeaseOrder)
 	}
 	if w.Node.Settings.Runs(roster.CoreDNS) {
 		w.keep(ctx, "node names", networkInterval, func(context.Context) error {

@@ -40,10 +40,11 @@ func (n *fakeNetwork) PublishNodeNames(members []roster.Peer) error {
 	return nil
 }
 
-func (n *fakeNetwork) CheckRoutes() error                  { return n.routing.Get() }
-func (n *fakeNetwork) CustomDNSProblems() *finding.Finding { return nil }
-func (n *fakeNetwork) CheckVXLAN() error                   { return nil }
-func (n *fakeNetwork) RefusedRules() error                 { return nil }
+func (n *fakeNetwork) CheckRoutes() error                   { return n.routing.Get() }
+func (n *fakeNetwork) CustomDNSProblems() *finding.Finding  { return nil }
+func (n *fakeNetwork) CheckVXLAN() error                    { return nil }
+func (n *fakeNetwork) RefusedRules() error                  { return nil }
+func (n *fakeNetwork) KeepLeaseOrder(context.Context) error { return nil }
 
 func (n *fakeNetwork) Resolvers() (string, *finding.Finding, error) { return "resolv.conf", nil, nil }
 

@@ -71,7 +71,7 @@ func (r *relays) reusedAddressInheritsNothing(_ *testing.T, c *harness.Cluster) 
 	})
 	c.Kubectl("delete", "pod", "former")
 	for i, address := range former.addresses {
-		a1.Shell(`printf %s "$1" >"/var/lib/muster/policy/last_reserved_ip.$2"`, address.Prev().String(), fmt.Sprint(i))
+		a1.Shell(`printf %s "$1" >"$(echo /run/muster/ipam/*)/last_reserved_ip.$2"`, address.Prev().String(), fmt.Sprint(i))
 	}
 
 	// The heir is isolated like the server, and so is no friend of it.

@@ -5,6 +5,8 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -131,5 +133,27 @@ func TestWhatIsReportedDoneOutlivesAPowerCut(t *testing.T) {
 	c.WantPodRuns(s1)
 	for _, h := range []*harness.Host{s1, a1} {
 		testkit.Omits(t, h.Shell("cat /var/log/lab/muster.log"), "damaged")
+	}
+}
+
+// Other nodes send to the old addresses until they have heard of the new ones.
+func TestNoPodGetsAnothersAddressAfterAPowerCut(t *testing.T) {
+	c := harness.Start(t, lab.IPv4)
+	s1 := c.Host("s1", lab.WithDrive())
+	s1.Found()
+	s1.WantReady()
+	before := []harness.Pod{c.WantPodRuns(s1), c.WantPodRuns(s1)}
+	s1.Reboot()
+	for _, old := range before {
+		c.Eventually(old.Name()+" runs at an address that no pod had before the cut", func() error {
+			var pod harness.Pod
+			if err := c.Call(http.MethodGet, "/api/v1/namespaces/default/pods/"+old.Name(), nil, &pod); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(before, func(other harness.Pod) bool { return other.Status.PodIP == pod.Status.PodIP }) {
+				return fmt.Errorf("it has %s", pod.Status.PodIP)
+			}
+			return pod.Ready()
+		})
 	}
 }
