@@ -100,7 +100,8 @@ func portInUse(protocol string, at netip.AddrPort) *finding.Finding {
 // socketsAt lists those that would be in the way of a new one at the address.
 func socketsAt(protocol string, at netip.AddrPort) (sockets []socket) {
 	for _, table := range []string{protocol, protocol + "6"} {
-		text, _ := readText(machine, "proc/net/"+table)
+		// That is the network in which a bind would be. /proc/net is that of the process's first thread.
+		text, _ := readText(machine, "proc/thread-self/net/"+table)
 		sockets = append(sockets, parseSockets(text)...)
 	}
 	return slices.DeleteFunc(sockets, func(s socket) bool { return (protocol == "tcp" && !s.listening) || !collide(s.local, at) })

@@ -49,7 +49,7 @@ func findWalls() (walls []wall) {
 	}
 	for _, f := range families {
 		// Asking the program would load its module.
-		if tables, _ := os.ReadFile("/proc/net/" + f.nft + "_tables_names"); strings.Contains(string(tables), "filter") {
+		if tables, _ := os.ReadFile("/proc/thread-self/net/" + f.nft + "_tables_names"); strings.Contains(string(tables), "filter") {
 			program := iptablesFor[f.nft] + "-legacy"
 			rules, _ := exec.Command(tool(program), "--wait", "5", "--list-rules").Output()
 			for _, chain := range []string{"INPUT", "FORWARD"} {
