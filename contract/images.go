@@ -52,7 +52,7 @@ const SourcesHost = "sources"
 type ImageSources struct {
 	// Servers say what a name means. They include those that are out of reach.
 	Servers []string `json:"servers"`
-	// Neighbours are on the same site, and only give content that is checked against its digest.
+	// Neighbours are on the same site, and not known to be off. They only give content that is checked against its digest.
 	Neighbours []string `json:"neighbours"`
 }
 

@@ -105,7 +105,7 @@ func (r *run) newMachine(p *plan.Plan, programs payload.Ahead) (*machine, error)
 		Certified: m.renewal.Certified(), Excluded: m.attachment.Excluded(), Servers: keeper.Servers, Relays: relays.Run, Routes: &keeper.Routes,
 	}
 	m.pool = &worker.Pool{Env: env, Node: node, View: &keeper.View, Excluded: m.attachment.Excluded(), Networks: announce.Networks{}}
-	m.images = &worker.Images{Env: env, Node: node, View: &keeper.View, Links: &keeper.Links, Ways: ways.List, Interfaces: host.Interfaces, Shelf: containers.NewShelf(node.Paths)}
+	m.images = &worker.Images{Env: env, Node: node, View: &keeper.View, Links: &keeper.Links, Servers: keeper.Servers, Ways: ways.List, Interfaces: host.Interfaces, Shelf: containers.NewShelf(node.Paths)}
 	m.follower = &upgrade.Follower{
 		Env: env, Self: node.Self, Build: r.socket.Build, OptedOut: node.Config.DisableUpgrade, Store: upgrade.Store(node.Paths.Upgrade()), Installer: r.options.Installer, View: &keeper.View,
 		Servers: func() (sessions []upgrade.Source) {

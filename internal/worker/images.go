@@ -39,7 +39,9 @@ type Images struct {
 	Node  *plan.Node
 	View  latest.View[join.View]
 	Links latest.View[[]join.Link]
-	Ways  func(context.Context) []podnet.Way
+	// Servers has the preferred one first.
+	Servers func() []wire.Caller
+	Ways    func(context.Context) []podnet.Way
 	// Interfaces is host.Interfaces.
 	Interfaces func() ([]host.Interface, error)
 	Shelf      *containers.Shelf
@@ -95,7 +97,19 @@ func (i *Images) sources(ctx context.Context) (sources contract.ImageSources) {
 	}
 	interfaces, _ := i.Interfaces()
 	sources.Neighbours = neighbours(i.Node.Self.ID, view.Peers, interfaces, i.Ways(ctx))
+	if len(sources.Neighbours) > 0 {
+		sources.Neighbours = i.online(ctx, sources.Neighbours)
+	}
+	sources.Neighbours = sources.Neighbours[:min(len(sources.Neighbours), mostNeighbours)]
 	return sources
+}
+
+// online leaves out those that a server knows to be off. To the node itself they look like one that is slow to answer, which a pull waits for.
+func (i *Images) online(ctx context.Context, ids []string) []string {
+	ctx, cancel := context.WithTimeout(ctx, 2*protocol.PeerTimeout)
+	defer cancel()
+	attached, err := protocol.Online.AskFirst(ctx, i.Servers(), wire.None{})
+	return slices.DeleteFunc(ids, func(id string) bool { return err == nil && !slices.Contains(attached.IDs, id) })
 }
 
 // neighbours are the peers on one of this machine's networks. Another site may use the same private range, which shows in the way to it.
@@ -113,7 +127,7 @@ func neighbours(self string, peers []roster.Peer, interfaces []host.Interface, w
 	}
 	// All of a site then ask the same ones.
 	slices.Sort(ids)
-	return ids[:min(len(ids), mostNeighbours)]
+	return ids
 }
 
 // ask uses a server's session, and the pods' network for anyone else.

@@ -9,6 +9,7 @@ import (
 	"muster/internal/roster"
 	"muster/internal/roster/rostertest"
 	"muster/internal/testkit"
+	"muster/internal/wire"
 )
 
 func TestWhoIsANeighbour(t *testing.T) {
@@ -21,4 +22,18 @@ func TestWhoIsANeighbour(t *testing.T) {
 		{To: "twin", Direct: true, Address: netip.MustParseAddrPort("198.51.100.7:8473")}, {To: "walled", Relay: "cloud", Fix: "let UDP pass"},
 	}
 	testkit.Equal(t, neighbours("self", peers, []host.Interface{{Name: "eth0", Prefixes: rostertest.Prefixes("192.168.1.2/24")}}, ways), []string{"near", "new"})
+}
+
+func TestANeighbourThatIsOffIsNotAsked(t *testing.T) {
+	for _, c := range []struct {
+		servers []wire.Caller
+		want    []string
+	}{
+		{[]wire.Caller{onlineServer{"far", "on", "self"}}, []string{"on"}},
+		// With no server in reach, any may be on.
+		{nil, []string{"off", "on"}},
+	} {
+		images := Images{Servers: func() []wire.Caller { return c.servers }}
+		testkit.Equal(t, images.online(t.Context(), []string{"off", "on"}), c.want)
+	}
 }

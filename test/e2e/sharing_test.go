@@ -77,8 +77,16 @@ func sitePullsOnce(t *testing.T, c *harness.Cluster) {
 	startPuller(c, "second", c.On("a2"), name)
 	wantClaimUserRuns(c, "first")
 	wantClaimUserRuns(c, "second")
+	// Both are slow to answer the third, as on a busy machine or at a pair's first handshake.
+	holders := []*harness.Host{c.On("a1"), c.On("a2")}
+	for _, h := range holders {
+		h.Nft("table inet slow { chain in { type filter hook input priority raw; tcp dport 6445 tcp flags syn numgen inc mod 1000 < 3 drop; }; }\n")
+	}
 	startPuller(c, "third", c.On("s1"), name)
 	wantClaimUserRuns(c, "third")
+	for _, h := range holders {
+		h.Nft("delete table inet slow")
+	}
 	var blobs []string
 	for _, request := range r.Requests() {
 		if strings.Contains(request.URI, "/blobs/") {

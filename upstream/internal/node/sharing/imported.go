@@ -44,12 +44,12 @@ func newest(answers map[string]imported) (server string, _ error) {
 // takeImported returns the image's ID, or nothing if no server has it.
 func (s *service) takeImported(ctx context.Context, name reference.Named, servers []string) (id string, _ error) {
 	question := url.Values{"name": {name.String()}, "platform": {platforms.Format(platforms.DefaultSpec())}}
-	answers, complete := askAll[imported](ctx, s.members, servers, "/imported?"+question.Encode(), serverPatience)
+	answers, failures := askAll[imported](ctx, s.members, servers, "/imported?"+question.Encode(), serverPatience)
 	record, absent := s.client.ImageService().Get(ctx, name.String())
 	server, err := newest(answers)
 	if server == "" {
 		// While its server is away, the name must not come to mean whatever a registry has under it.
-		if absent == nil && (!complete || len(servers) == 0) && record.Labels[borrowedLabel] == record.Target.Digest.String() {
+		if absent == nil && (len(failures) > 0 || len(servers) == 0) && record.Labels[borrowedLabel] == record.Target.Digest.String() {
 			return s.awaitKnown(ctx, record)
 		}
 		return "", err

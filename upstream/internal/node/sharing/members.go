@@ -1,6 +1,7 @@
 package sharing
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -22,7 +23,10 @@ import (
 // largestAnswer bounds all that a member says, but for blobs.
 const largestAnswer = 1 << 20
 
-var errNotShared = errors.New("the member does not share that")
+var (
+	errNotShared = errors.New("the member does not share that")
+	errSilent    = errors.New("the member has not answered in time")
+)
 
 // members reaches their shelves through the supervisor.
 type members struct{ http.RoundTripper }
@@ -68,11 +72,11 @@ func (m members) sources(ctx context.Context) (sources contract.ImageSources) {
 	return sources
 }
 
-// askAll returns the answers that came in time, by member, and whether the others have all said that they have none.
-func askAll[Answer any](ctx context.Context, m members, ids []string, path string, patience time.Duration) (answers map[string]Answer, complete bool) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// askAll returns the answers that came in time, by member, and why others gave none. One that has nothing to share is in neither.
+func askAll[Answer any](ctx context.Context, m members, ids []string, path string, patience time.Duration) (answers map[string]Answer, failures map[string]error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errSilent)
 	defer cancel()
-	answers, complete = map[string]Answer{}, true
+	answers, failures = map[string]Answer{}, map[string]error{}
 	var mu sync.Mutex
 	var asking sync.WaitGroup
 	for _, id := range ids {
@@ -83,12 +87,13 @@ func askAll[Answer any](ctx context.Context, m members, ids []string, path strin
 			defer mu.Unlock()
 			if err == nil {
 				answers[id] = answer
+			} else if !errors.Is(err, errNotShared) {
+				failures[id] = cmp.Or(context.Cause(ctx), err)
 			}
-			complete = complete && (err == nil || errors.Is(err, errNotShared))
 		})
 	}
 	asking.Wait()
-	return answers, complete
+	return answers, failures
 }
 
 // keep stores a blob unless it is there, and only if it has the descriptor's size and digest.

@@ -111,7 +111,7 @@ func (s *service) PullImage(ctx context.Context, request *cri.PullImageRequest) 
 	}
 	isPublic := request.GetAuth() == nil && isAnonymous(s.config.HostsDirs, reference.Domain(name))
 	if isPublic {
-		defer s.takeFromNeighbours(leased, name, sources.Neighbours)()
+		defer s.takeFromNeighbours(leased, name.String(), sources.Neighbours)()
 	}
 	reply, err := s.containerd.PullImage(ctx, request)
 	if err == nil && isPublic {

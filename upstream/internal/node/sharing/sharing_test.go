@@ -121,19 +121,6 @@ func TestWhichPullIsAnonymous(t *testing.T) {
 	}
 }
 
-func TestWhoPullsFirst(t *testing.T) {
-	for want, cases := range map[bool][]map[string]offer{
-		true:  {{"a": {Stage: asking}}, {"c": {Stage: pulling}}},
-		false: {{}, {"a": {}}, {"c": {Stage: asking}}, {"a": {Stage: pulling}, "c": {Has: true}}},
-	} {
-		for _, offers := range cases {
-			if isAhead("b", offers) != want {
-				t.Errorf("%v: want %v", offers, want)
-			}
-		}
-	}
-}
-
 func TestTheNewestImportThatFitsCounts(t *testing.T) {
 	at := func(hour int) time.Time { return time.Unix(int64(hour)*3600, 0) }
 	if server, err := newest(map[string]imported{"a": {At: at(1), Fits: true}, "b": {At: at(2), Fits: true}, "c": {At: at(3)}}); server != "b" || err != nil {

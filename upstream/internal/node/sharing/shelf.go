@@ -35,12 +35,11 @@ type shelf struct {
 	records records.Store
 	content content.Store
 	server  bool
+	pulls   pulls
 
 	mu sync.Mutex
 	// blobs has those of each image that has been looked into, by its digest.
 	blobs map[digest.Digest][]digest.Digest
-	// pulls has the stage of each that is under way with no credential, by name.
-	pulls map[string]stage
 }
 
 func (s *shelf) routes() http.Handler {
@@ -132,13 +131,13 @@ func (s *shelf) blobsOf(ctx context.Context, shared []records.Image) (all []dige
 	return all
 }
 
-// offer is a neighbour's word on what it has.
+// offer is a neighbour's word on what it has. One of another platform gives only Blobs, since its pull would bring other layers.
 type offer struct {
 	// Stage is that of its own pull of the name that was asked about.
 	Stage stage `json:"stage,omitempty"`
-	// Has is set if it has pulled that name.
-	Has   bool     `json:"has,omitempty"`
-	Blobs []string `json:"blobs"`
+	// Has is what that name meant when it last pulled it. A tag may have moved since.
+	Has   digest.Digest `json:"has,omitempty"`
+	Blobs []string      `json:"blobs"`
 }
 
 // brief is enough of a digest to know whom to ask.
@@ -147,15 +146,29 @@ func brief(blob digest.Digest) string {
 	return hex[:min(len(hex), 12)]
 }
 
+func (s *shelf) public(ctx context.Context) []records.Image {
+	all, _ := s.records.List(ctx)
+	return slices.DeleteFunc(all, func(record records.Image) bool { return !isPublic(record) })
+}
+
+func meaningIn(listed []records.Image, name string) digest.Digest {
+	for _, record := range listed {
+		if record.Name == name {
+			return record.Target.Digest
+		}
+	}
+	return ""
+}
+
 func (s *shelf) tellOffer(w http.ResponseWriter, r *http.Request) {
-	var said offer
-	s.mu.Lock()
-	said.Stage = s.pulls[r.FormValue("name")]
-	s.mu.Unlock()
+	name := r.FormValue("name")
+	reached := s.pulls.furthest(name)
 	// A pull that had ended by then is in this listing.
-	all, _ := s.records.List(r.Context())
-	public := slices.DeleteFunc(all, func(record records.Image) bool { return !isPublic(record) })
-	said.Has = slices.ContainsFunc(public, func(record records.Image) bool { return record.Name == r.FormValue("name") })
+	public := s.public(r.Context())
+	var said offer
+	if r.FormValue("platform") == platforms.DefaultString() {
+		said.Stage, said.Has = reached, meaningIn(public, name)
+	}
 	for _, blob := range s.blobsOf(r.Context(), public) {
 		said.Blobs = append(said.Blobs, brief(blob))
 	}
