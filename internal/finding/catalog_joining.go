@@ -179,7 +179,7 @@ var joiningCatalog = []Declaration{
 	},
 	{
 		Code: AddressFamilyMissing, Kind: "Fit", Severity: Error,
-		Meaning: "The cluster uses an IP family in which this machine has no address.",
+		Meaning: "The cluster uses an IP family in which this machine has no address, or the machine has none at all.",
 		Fix:     "give this machine an address in that family",
 	},
 	{

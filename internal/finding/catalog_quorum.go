@@ -20,8 +20,8 @@ var quorumCatalog = []Declaration{
 	},
 	{
 		Code: QuorumLost, Kind: "Quorum", Severity: Error,
-		Meaning: "The server cannot read or write the roster, because etcd does not answer or has no majority.",
-		Fix:     "bring the servers back; if they are gone for good, the status of one that is left says how to recover",
+		Meaning: "The server cannot read or write the roster, because etcd has no majority, or does not answer. A server that is far overloaded looks the same.",
+		Fix:     "start the servers that are down; if all are up, check their load and their disks; if they are gone for good, the status of one that is left says how to recover",
 		Hides:   []Code{QuorumAtRisk, APIFailing, Unknown},
 	},
 	{

@@ -208,8 +208,7 @@ func (p *Plan) Founder() (roster.Settings, roster.Member, error) {
 		return roster.Settings{}, roster.Member{}, err
 	}
 	if len(application.Addresses) == 0 {
-		return roster.Settings{}, roster.Member{}, finding.New(finding.AddressFamilyMissing, "this machine has no network address").
-			WithFix("bring up an interface with an address that other nodes could reach")
+		return roster.Settings{}, roster.Member{}, roster.ErrNoAddress
 	}
 	settings := p.GivenSettings()
 	settings.ClusterDomain, settings.NameReuse, settings.FlannelBackend = p.Config.ClusterDomain, p.Config.NameReuse, p.Config.FlannelBackend

@@ -216,7 +216,14 @@ func (s Settings) Fit(addresses []netip.Addr, networks []netip.Prefix) ([]netip.
 	return picked, nil
 }
 
+// ErrNoAddress is for a machine whose network is down, to which a word about IP families would be no help.
+var ErrNoAddress = finding.New(finding.AddressFamilyMissing, "this machine has no network address").
+	WithFix("bring up an interface with an address that other nodes could reach")
+
 func (s Settings) lacks(f family, addresses []netip.Addr) error {
+	if len(addresses) == 0 {
+		return ErrNoAddress
+	}
 	return finding.New(finding.AddressFamilyMissing, "the cluster uses %s, and this machine has no %[1]s address", f.name).
 		With("pod range", "%v", s.ClusterCIDRs).With("addresses", "%v", addresses)
 }

@@ -93,6 +93,11 @@ func TestFit(t *testing.T) {
 	}
 }
 
+func TestAMachineWithNoAddressIsToldSo(t *testing.T) {
+	_, err := rostertest.Settings("10.42.0.0/16", "fd42::/56").Fit(nil, nil)
+	testkit.Equal(t, err, error(roster.ErrNoAddress))
+}
+
 func TestFixedSettingsConflict(t *testing.T) {
 	stored := rostertest.Settings("10.42.0.0/16", "fd42::/56")
 	for _, agreeing := range []roster.Settings{{}, stored, given("fd42::/56", "", ""), {NameReuse: roster.ReuseNever}} {
