@@ -44,6 +44,9 @@ type Options struct {
 	Joined func(context.Context, *config.Config) error
 	// Installer is given the binary of an upgrade.
 	Installer upgrade.Installer
+
+	// presence outlasts each run, so that a command that comes between two waits for the next.
+	presence state.Lock
 }
 
 // Run is `muster server` and `muster agent`. It returns nil when ctx ends, and an
@@ -54,6 +57,7 @@ func Run(ctx context.Context, options Options) error {
 	host.ResetProcess()
 	go timers.RelaxWhenIdle()
 	go host.PaceCollector(ctx)
+	defer func() { options.presence.Release() }()
 	var removed identity.Removal
 	for {
 		err := runOnce(ctx, &options, removed)
@@ -137,6 +141,12 @@ func (r *run) listen(ctx context.Context, parts ...func(context.Context) (func(c
 
 // answer opens the control socket, and keeps the service manager informed.
 func (r *run) answer(ctx context.Context) error {
+	presence, err := r.socket.Paths.ShowPresence()
+	if err != nil {
+		return err
+	}
+	r.options.presence.Release()
+	r.options.presence = presence
 	r.spawn(ctx, func(ctx context.Context) {
 		r.env.Keep(ctx, loop.New("service manager", time.Hour, func(context.Context) error {
 			r.options.Report(r.ready.Get(), r.env.Board.Current())

@@ -69,6 +69,30 @@ func (p Paths) LockRun() (Lock, error) {
 	return lockAll(p.Run)
 }
 
+const presenceLock = "presence.lock"
+
+// ShowPresence is for a supervisor to hold until it exits. Its socket and its Lock both lapse between two of its runs.
+func (p Paths) ShowPresence() (Lock, error) {
+	path := p.InRun(presenceLock)
+	file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, ExplainWrite(path, err)
+	}
+	// This can wait only for a look by SupervisorPresent.
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_SH); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return Lock{file}, nil
+}
+
+// SupervisorPresent reports whether a process holds what ShowPresence gave it.
+func (p Paths) SupervisorPresent() bool {
+	lock, err := lockAll(p.InRun(presenceLock))
+	lock.Release()
+	return finding.Is(err, finding.AlreadyRunning)
+}
+
 // LockScratch waits for the sole use of Scratch, and returns it empty. release deletes it.
 func (p Paths) LockScratch(ctx context.Context) (dir string, release func(), err error) {
 	guard := p.InRun("scratch.lock")

@@ -115,6 +115,8 @@ func TestClusterCreatedUnderAFastClock(t *testing.T) {
 	}
 	s1.WriteFile(obstacle.ClockFile, "0s", 0o600)
 	s1.WantLog("the clock was set back by 10 hours")
+	// A command waits out the restart.
+	s1.Output("muster", "token", "list")
 	s1.WantReady()
 	wantPodReachesAPI(c, c.WantPodRuns(s1))
 	c.Agent("a1", harness.NoPods).WantJoined()

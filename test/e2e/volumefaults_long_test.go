@@ -187,6 +187,8 @@ func TestVolumesReturnWithTheClusterFromS3(t *testing.T) {
 		t.Errorf("the claim that opted out is %+v", cache)
 	}
 	s1.WriteFile(obstacle.ClockFile, "0s", 0o600)
+	// The node restarts for that, and the command comes while it does.
+	s1.WantLog("the clock was set back")
 	s1.Output("muster", "backup", "create")
 	spare.WriteFile(recoveryKey, s1.Output("muster", "backup", "key"), 0o600)
 	s1.Destroy()
