@@ -5,6 +5,7 @@ import (
 	ossignal "os/signal"
 	"strconv"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -38,10 +39,32 @@ func ResetProcess() {
 	if score, _ := strconv.Atoi(text); score > -999 && os.WriteFile("/"+oomScore, []byte("-999"), 0) != nil && score > 0 {
 		_ = os.WriteFile("/"+oomScore, []byte("0"), 0)
 	}
-	// A signal that is ignored, as under nohup, stays so through exec. One that is caught and dropped does not.
+	resetSignals()
+}
+
+// signalAction has room for the kernel's struct sigaction, which begins with the handler. All zeros is the default.
+type signalAction [8]uintptr
+
+const signalIgnored, lastSignal = 1, 64
+
+// swapAction goes to the kernel itself, since Go leaves the C library's own signals alone. to may be nil.
+func swapAction(number syscall.Signal, to *signalAction) (former signalAction) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(number), uintptr(unsafe.Pointer(to)), uintptr(unsafe.Pointer(&former)), lastSignal/8, 0, 0)
+	return former
+}
+
+// resetSignals leaves none ignored, since that lasts through exec.
+func resetSignals() {
+	// Those that nohup and a shell's & ignore must still not end this process, so they are caught and dropped.
 	for _, ignorable := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
 		if ossignal.Ignored(ignorable) {
 			ossignal.Notify(make(chan os.Signal, 1), ignorable)
+		}
+	}
+	// A shell may ignore those of job control, and glibc's posix_spawn, which make uses, ignores 32 and 33.
+	for number := syscall.Signal(1); number <= lastSignal; number++ {
+		if swapAction(number, nil)[0] == signalIgnored {
+			swapAction(number, &signalAction{})
 		}
 	}
 }

@@ -24,7 +24,7 @@ var Kinds = []Kind{
 	{Name: "separate mounts", setUp: disk + `disk xfs /var/lib/muster; disk ext4 /var/lib/kubelet; mkdir /var/log/pods; mount -t tmpfs none /var/log/pods`},
 	{Name: "symlinked folders", setUp: `for folder in /var/lib/muster /var/lib/kubelet /var/log/pods /etc/muster; do
 		target=/opt/$(echo "$folder" | tr / -)-elsewhere; mkdir "$target"; ln -sr "$target" "$folder"; done`},
-	{Name: "a strict shell", caller: `umask 077; ulimit -S -n 512; ulimit -S -f 4000000; trap '' HUP INT; set -- nice taskset -c 0 "$@"`},
+	{Name: "a strict shell", caller: `umask 077; ulimit -S -n 512; ulimit -S -f 4000000; trap '' HUP INT TSTP TTOU; set -- nice taskset -c 0 "$@"`},
 	{Name: "a cloud image's firewall", Refuses: true, setUp: `for tables in iptables-nft ip6tables-nft; do
 		$tables -A INPUT -m state --state RELATED,ESTABLISHED -j ACCEPT; $tables -A INPUT -i lo -j ACCEPT; $tables -A INPUT -p ipv6-icmp -j ACCEPT
 		$tables -A INPUT -j REJECT; $tables -A FORWARD -j REJECT; done`},
