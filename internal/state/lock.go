@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"muster/internal/finding"
 	"muster/internal/latest"
 )
@@ -78,8 +80,8 @@ func (p Paths) ShowPresence() (Lock, error) {
 	if err != nil {
 		return nil, ExplainWrite(path, err)
 	}
-	// This can wait only for a look by SupervisorPresent.
-	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_SH); err != nil {
+	// Unlike flock's, this kind of lock can be looked for without taking it, so one command never takes another for the supervisor.
+	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK}); err != nil {
 		_ = file.Close()
 		return nil, err
 	}
@@ -88,9 +90,13 @@ func (p Paths) ShowPresence() (Lock, error) {
 
 // SupervisorPresent reports whether a process holds what ShowPresence gave it.
 func (p Paths) SupervisorPresent() bool {
-	lock, err := lockAll(p.InRun(presenceLock))
-	lock.Release()
-	return finding.Is(err, finding.AlreadyRunning)
+	file, err := os.Open(p.InRun(presenceLock))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	held := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &held) == nil && held.Type != unix.F_UNLCK
 }
 
 // LockScratch waits for the sole use of Scratch, and returns it empty. release deletes it.

@@ -2,6 +2,8 @@ package state_test
 
 import (
 	"os"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"muster/internal/finding"
@@ -20,6 +22,27 @@ func TestOneMusterToADirectoryAndToAMachine(t *testing.T) {
 	testkit.Must(other.Lock()).Release()
 	held.Release()
 	testkit.Must(paths.Lock()).Release()
+}
+
+func TestCommandsDoNotTakeOneAnotherForTheSupervisor(t *testing.T) {
+	paths := state.Paths{Run: t.TempDir()}
+	presence := testkit.Must(paths.ShowPresence())
+	testkit.Equal(t, paths.SupervisorPresent(), true)
+	presence.Release()
+
+	var commands sync.WaitGroup
+	var mistaken atomic.Int64
+	for range 4 {
+		commands.Go(func() {
+			for range 5000 {
+				if paths.SupervisorPresent() {
+					mistaken.Add(1)
+				}
+			}
+		})
+	}
+	commands.Wait()
+	testkit.Equal(t, mistaken.Load(), 0)
 }
 
 func TestLookingCreatesNothing(t *testing.T) {
