@@ -8,7 +8,6 @@ import (
 	"muster/internal/config"
 	"muster/internal/finding"
 	"muster/internal/payload"
-	"muster/internal/protocol"
 	"muster/internal/roster"
 	"muster/internal/state"
 	"muster/internal/wire"
@@ -16,12 +15,16 @@ import (
 
 // findPlaces is for commands. What their own settings leave open is as the running node has it, if there is one.
 func findPlaces(ctx context.Context, cfg *config.Config) backup.Places {
+	places, _ := askForPlaces(ctx, cfg, state.NewPaths(cfg.DataDir))
+	return places
+}
+
+// askForPlaces is findPlaces, with why the node has had no say.
+func askForPlaces(ctx context.Context, cfg *config.Config, node state.Paths) (backup.Places, error) {
 	own := backup.PlacesIn(cfg)
-	ctx, cancel := context.WithTimeout(ctx, protocol.CallTimeout)
-	defer cancel()
-	running, err := api.GetPlaces.Call(ctx, state.NewPaths(cfg.DataDir), wire.None{})
+	running, err := api.GetPlaces.Call(ctx, node, wire.None{})
 	if err != nil || cfg.Given("data-dir") && running.DataDir != own.DataDir {
-		return own
+		return own, err
 	}
 	if cfg.Given("etcd-snapshot-dir") {
 		running.Dir = own.Dir
@@ -29,14 +32,26 @@ func findPlaces(ctx context.Context, cfg *config.Config) backup.Places {
 	if cfg.Given("etcd-s3") || cfg.Given("etcd-s3-endpoint") || cfg.Given("etcd-s3-bucket") || !running.UseS3 {
 		running.UseS3, running.S3 = own.UseS3, own.S3
 	}
-	return running
+	return running, nil
 }
 
 // ListBackups returns those on this machine, on the other servers and in S3.
 func ListBackups(ctx context.Context, cfg *config.Config) backup.Listing {
-	where := findPlaces(ctx, cfg)
-	others, _ := api.OtherBackups.Call(ctx, state.NewPaths(where.DataDir), wire.None{})
-	return where.List(ctx, others.Backups)
+	return listBackups(ctx, cfg, state.NewPaths(cfg.DataDir))
+}
+
+func listBackups(ctx context.Context, cfg *config.Config, node state.Paths) backup.Listing {
+	var others backup.Listing
+	where, err := askForPlaces(ctx, cfg, node)
+	if err == nil {
+		others, err = api.OtherBackups.Call(ctx, node, wire.None{})
+	}
+	list := where.List(ctx, others.Backups)
+	// Who has stopped the node expects a list without its help. Anyone else would take this one for the whole.
+	if err != nil && node.SupervisorPresent() {
+		list.Findings = append(list.Findings, finding.From(err))
+	}
+	return list
 }
 
 // VerifyBackup reads all of a backup, as a restore would. program is the packed datastore program.
