@@ -48,6 +48,9 @@ type ImageSharing struct {
 // SourcesHost answers with the ImageSources.
 const SourcesHost = "sources"
 
+// WithNeighbours is the only path at which SourcesHost names neighbours, since it has to ask a server which of them are off.
+const WithNeighbours = "/neighbours"
+
 // ImageSources are the IDs of the members that a node may ask.
 type ImageSources struct {
 	// Servers say what a name means. They include those that are out of reach.

@@ -92,14 +92,14 @@ func (s *Shelf) Answer(ctx context.Context, conn wire.Conn, message wire.Message
 type Asker func(ctx context.Context, memberID, path string, length *int64) (wire.Conn, error)
 
 // Listen opens the socket by which this node's containerd process reaches the others. serve returns when ctx ends.
-func (s *Shelf) Listen(ctx context.Context, sources func(context.Context) contract.ImageSources, ask Asker) (serve func(), _ error) {
+func (s *Shelf) Listen(ctx context.Context, sources func(_ context.Context, withNeighbours bool) contract.ImageSources, ask Asker) (serve func(), _ error) {
 	listener, err := wire.ListenUnix(ctx, membersSocket(s.paths))
 	if err != nil {
 		return nil, err
 	}
 	server := &http.Server{ReadHeaderTimeout: shelfSilence, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Host == contract.SourcesHost {
-			_ = json.NewEncoder(w).Encode(sources(r.Context()))
+			_ = json.NewEncoder(w).Encode(sources(r.Context(), r.URL.Path == contract.WithNeighbours))
 		} else {
 			borrow(w, r, ask)
 		}

@@ -88,12 +88,15 @@ func (i *Images) shelfOf(peer roster.Peer) netip.AddrPort {
 	return netip.AddrPortFrom(i.Node.Backend().HostAddresses(podnet.PeerOf(peer, i.Node.Settings))[0], ShelfPort)
 }
 
-func (i *Images) sources(ctx context.Context) (sources contract.ImageSources) {
+func (i *Images) sources(ctx context.Context, withNeighbours bool) (sources contract.ImageSources) {
 	view := i.View.Get()
 	for _, server := range view.Servers("") {
 		if !server.NoPods {
 			sources.Servers = append(sources.Servers, server.ID)
 		}
+	}
+	if !withNeighbours {
+		return sources
 	}
 	interfaces, _ := i.Interfaces()
 	sources.Neighbours = neighbours(i.Node.Self.ID, view.Peers, interfaces, i.Ways(ctx))

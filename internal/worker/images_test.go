@@ -1,10 +1,12 @@
 package worker
 
 import (
+	"context"
 	"net/netip"
 	"testing"
 
 	"muster/internal/host"
+	"muster/internal/plan/plantest"
 	"muster/internal/podnet"
 	"muster/internal/roster"
 	"muster/internal/roster/rostertest"
@@ -36,4 +38,21 @@ func TestANeighbourThatIsOffIsNotAsked(t *testing.T) {
 		images := Images{Servers: func() []wire.Caller { return c.servers }}
 		testkit.Equal(t, images.online(t.Context(), []string{"off", "on"}), c.want)
 	}
+}
+
+func TestOnlyAPullThatNeighboursMayServeWaitsForAServer(t *testing.T) {
+	m, asked := plantest.First(t, "a b c"), 0
+	images := Images{
+		Node: m.Node, View: &m.Keeper.View,
+		Ways: func(context.Context) []podnet.Way { return nil },
+		Interfaces: func() ([]host.Interface, error) {
+			return []host.Interface{{Name: "eth0", Prefixes: []netip.Prefix{netip.PrefixFrom(m.Node.Self.Addresses[0], 16)}}}, nil
+		},
+		Servers: func() []wire.Caller {
+			asked++
+			return nil
+		},
+	}
+	testkit.Equal(t, []int{len(images.sources(t.Context(), false).Neighbours), asked}, []int{0, 0})
+	testkit.Equal(t, []int{len(images.sources(t.Context(), true).Neighbours), asked}, []int{2, 1})
 }

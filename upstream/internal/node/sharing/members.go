@@ -67,8 +67,8 @@ func (m members) read(ctx context.Context, member, path string, into any) error 
 }
 
 // sources are none while the supervisor is away.
-func (m members) sources(ctx context.Context) (sources contract.ImageSources) {
-	_ = m.read(ctx, contract.SourcesHost, "/", &sources)
+func (m members) sources(ctx context.Context, path string) (sources contract.ImageSources) {
+	_ = m.read(ctx, contract.SourcesHost, path, &sources)
 	return sources
 }
 

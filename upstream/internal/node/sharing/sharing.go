@@ -100,8 +100,7 @@ func (s *service) PullImage(ctx context.Context, request *cri.PullImageRequest) 
 	}
 	defer func() { _ = release(context.WithoutCancel(leased)) }() // it also expires by itself
 
-	sources := s.members.sources(ctx)
-	imported, err := s.takeImported(leased, name, sources.Servers)
+	imported, err := s.takeImported(leased, name, s.members.sources(ctx, "/").Servers)
 	unfit, isUnfit := errors.AsType[otherPlatform](err)
 	switch {
 	case imported != "":
@@ -111,7 +110,7 @@ func (s *service) PullImage(ctx context.Context, request *cri.PullImageRequest) 
 	}
 	isPublic := request.GetAuth() == nil && isAnonymous(s.config.HostsDirs, reference.Domain(name))
 	if isPublic {
-		defer s.takeFromNeighbours(leased, name.String(), sources.Neighbours)()
+		defer s.takeFromNeighbours(leased, name.String(), s.members.sources(ctx, contract.WithNeighbours).Neighbours)()
 	}
 	reply, err := s.containerd.PullImage(ctx, request)
 	if err == nil && isPublic {
