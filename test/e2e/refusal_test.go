@@ -5,6 +5,7 @@ package e2e
 import (
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 
 	"muster/internal/finding"
@@ -101,13 +102,19 @@ func TestSecondMusterIsRefused(t *testing.T) {
 	c := harness.Start(t, lab.IPv4)
 	s1 := c.Server("s1", harness.NoPods)
 	s1.WantWell()
-	// The first Muster goes on writing its logs and etcd's files.
+	// The first Muster writes its state whenever it likes, so it is held still. Its children go on writing their logs and etcd's files.
+	s1.Signal(syscall.SIGSTOP)
+	c.Eventually("the first Muster stands still", func() error {
+		return s1.Run("sh", "-c", `[ "$(ps -L -o state= -p "$(pgrep -of '(^|/)muster server')" | sort -u)" = T ]`).Err()
+	})
 	const listState = `find /etc/muster /run/muster /var/lib/muster \( -name logs -o -name etcd \) -prune -o ! -type d -printf '%p %i %s %T@\n'`
 	before := s1.Shell(listState)
 	wantRefusal(t, s1.Muster("server", harness.NoPods), finding.AlreadyRunning, 1, "Muster")
 	if changed := differences(before, s1.Shell(listState)); changed != "" {
 		t.Errorf("the state changed:\n%s", changed)
 	}
+	s1.Signal(syscall.SIGCONT)
+	wantRefusal(t, s1.Muster("server", harness.NoPods), finding.AlreadyRunning, 1, "Muster")
 	s1.WantWell()
 	if s1.Token(cluster.Agent) == "" {
 		t.Error("the first Muster makes no more tokens")
