@@ -27,14 +27,28 @@ func (o Operation[Request, Reply]) timeout() time.Duration {
 	if slices.Contains([]string{string(CreateBackup), string(TakeBackup), string(VerifyBackup), string(StartUpgrade)}, string(o)) {
 		return backup.Longest
 	}
-	if slices.Contains([]string{string(GetStatus), string(Pulse), string(CheckRestart)}, string(o)) {
+	if o.isPrompt() {
 		return promptTimeout
 	}
 	return Timeout
 }
 
+func (o Operation[Request, Reply]) isPrompt() bool {
+	return slices.Contains([]string{string(GetStatus), string(Pulse), string(CheckRestart)}, string(o))
+}
+
+// mayComeLate holds for what changes nothing and is quick, and for what ends a run, which is the very thing to do to one that hangs.
+func (o Operation[Request, Reply]) mayComeLate() bool {
+	return o.isPrompt() || slices.Contains([]string{string(Stop), string(Restart), string(ShutDown)}, string(o))
+}
+
 // Call performs the operation on the node that runs on this machine.
 func (o Operation[Request, Reply]) Call(ctx context.Context, paths state.Paths, request Request) (reply Reply, err error) {
+	if !o.mayComeLate() {
+		if err := awaitPulse(ctx, paths); err != nil {
+			return reply, err
+		}
+	}
 	conn, err := connect(ctx, paths, min(o.timeout(), Timeout))
 	if err != nil {
 		return reply, err
@@ -46,7 +60,11 @@ func (o Operation[Request, Reply]) Call(ctx context.Context, paths state.Paths, 
 	err = (wire.Conn{Conn: conn, Limit: wire.ReplyLimit}).Call(ctx, string(o), request, &reply)
 	switch _, diagnosed := errors.AsType[*finding.Finding](err); {
 	case err != nil && time.Since(began) > o.timeout()+time.Second/2:
-		return reply, hung(conn, o.timeout())
+		silence := hung(conn, o.timeout())
+		if !o.isPrompt() {
+			silence = silence.With("the request", "was sent, and may still take effect")
+		}
+		return reply, silence
 	case err == nil || diagnosed:
 		return reply, err
 	case ctx.Err() == nil && paths.SupervisorPresent():
@@ -57,6 +75,9 @@ func (o Operation[Request, Reply]) Call(ctx context.Context, paths state.Paths, 
 
 // Open makes a request after which the connection carries something else. That lasts until ctx ends.
 func Open(ctx context.Context, paths state.Paths, operation string, request any) (wire.Conn, error) {
+	if err := awaitPulse(ctx, paths); err != nil {
+		return wire.Conn{}, err
+	}
 	raw, err := connect(ctx, paths, Timeout)
 	if err != nil {
 		return wire.Conn{}, err

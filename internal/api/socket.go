@@ -13,6 +13,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/latest"
 	"muster/internal/state"
+	"muster/internal/wire"
 )
 
 // A request that was cut short is not sent again, since it may have been carried out.
@@ -43,6 +44,30 @@ func connect(ctx context.Context, paths state.Paths, patience time.Duration) (ne
 	}
 }
 
+// awaitPulse comes before a request. The socket of a supervisor that hangs still takes one, which would be carried out long after the command had given up.
+func awaitPulse(ctx context.Context, paths state.Paths) error {
+	conn, err := connect(ctx, paths, Timeout)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	waiting, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	// Any answer will do, and so will a closed connection: the request then waits for the next run.
+	if err := (wire.Conn{Conn: conn, Limit: wire.ReplyLimit}).Call(waiting, string(Pulse), wire.None{}, nil); err != nil && waiting.Err() != nil {
+		if ctx.Err() != nil {
+			return notRunning(paths)
+		}
+		return hung(conn, Timeout)
+	}
+	return nil
+}
+
+// IsStopped reports whether a call failed because no node runs here. After any other failure, what the node would have said is unknown.
+func IsStopped(err error) bool {
+	return finding.Is(err, finding.NotRunning) && !errors.Is(err, errCutShort) && !errors.Is(err, errBetweenRuns)
+}
+
 func notRunning(paths state.Paths) error {
 	f := finding.New(finding.NotRunning, "Muster is not running on this machine").With("socket", "%s does not answer", paths.ControlSocket())
 	if !paths.HasJoined() {
@@ -51,7 +76,7 @@ func notRunning(paths state.Paths) error {
 	return f.WithFix("start it as you did before; or run %s, which starts it as a service, or says why it cannot", finding.Command("muster", "install"))
 }
 
-func hung(conn net.Conn, waited time.Duration) error {
+func hung(conn net.Conn, waited time.Duration) *finding.Finding {
 	f := finding.New(finding.ComponentFailing, "Muster runs on this machine, but has not answered in %v", waited)
 	var peer *unix.Ucred
 	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"muster/internal/finding"
 	"muster/internal/state"
 	"muster/internal/testkit"
 	"muster/internal/wire"
@@ -62,4 +63,33 @@ func TestARequestThatARestartCutsShortSaysSo(t *testing.T) {
 		wire.Router{string(CreateBackup): func(_ context.Context, conn wire.Conn, _ wire.Message) error { return conn.Close() }}.Serve(ctx, listener)
 	})
 	testkit.Equal(t, testkit.Err(CreateBackup.Call(t.Context(), paths, "")), error(errCutShort))
+}
+
+func TestASupervisorThatHangsIsLeftNothingToCarryOutLater(t *testing.T) {
+	paths, _ := betweenRuns(t)
+	listener := testkit.Must(wire.ListenUnix(t.Context(), paths.ControlSocket()))
+	defer listener.Close()
+	ctx, giveUp := context.WithCancel(t.Context())
+	failed := make(chan error, 1)
+	go func() { failed <- testkit.Err(CreateBackup.Call(ctx, paths, "")) }()
+
+	conn := wire.Conn{Conn: testkit.Must(listener.Accept()), Limit: wire.RequestLimit}
+	defer conn.Close()
+	testkit.Equal(t, testkit.Must(conn.Receive()).Type, string(Pulse))
+	giveUp()
+	testkit.Code(t, testkit.Receive(t, failed), finding.NotRunning)
+
+	// Connections are accepted in order, so one of the command's would come before this.
+	last := wire.Conn{Conn: testkit.Must(connect(t.Context(), paths, Timeout))}
+	defer last.Close()
+	testkit.OK(t, last.Send("last", nil))
+	next := wire.Conn{Conn: testkit.Must(listener.Accept()), Limit: wire.RequestLimit}
+	defer next.Close()
+	testkit.Equal(t, testkit.Must(next.Receive()).Type, "last")
+}
+
+func TestOnlyASupervisorThatIsGoneCountsAsStopped(t *testing.T) {
+	paths := state.Paths{Data: t.TempDir(), Run: t.TempDir()}
+	gone := testkit.Err(ShowSettings.Call(t.Context(), paths, wire.None{}))
+	testkit.Equal(t, []bool{IsStopped(gone), IsStopped(errBetweenRuns), IsStopped(errCutShort), IsStopped(nil)}, []bool{true, false, false, false})
 }
