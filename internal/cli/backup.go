@@ -37,7 +37,7 @@ func reportBackups(cmd *cobra.Command, list backup.Listing) error {
 	return cmp.Or(console.Report(cmd, list, func(out io.Writer) {
 		rows := [][]string{{"TAKEN", "BY", "KIND", "SIZE", "ON", "LOCATION"}}
 		for _, entry := range list.Backups {
-			rows = append(rows, []string{clock.Stamp(entry.Created), entry.Server, string(entry.Kind), fmt.Sprintf("%.1f MB", float64(entry.Size)/1e6), cmp.Or(entry.Holder, "-"), entry.Location})
+			rows = append(rows, []string{clock.Stamp(entry.Created), entry.Server, string(entry.Kind), byteSize(entry.Size), cmp.Or(entry.Holder, "-"), entry.Location})
 		}
 		console.Table(out, rows)
 		printFindings(cmd.ErrOrStderr(), list.Findings)
@@ -110,7 +110,7 @@ func backupVerifyCommand() *cobra.Command {
 				{"Cluster", manifest.ClusterID},
 				{"Taken", fmt.Sprintf("%s, by %s", clock.Stamp(manifest.Created), manifest.Server)},
 				{"Versions", fmt.Sprintf("Muster %s, Kubernetes %s, format %d", manifest.Muster, manifest.Kubernetes, manifest.Format)},
-				{"Holds", fmt.Sprintf("members: %d, objects: %d, in %.1f MB", len(verified.Members), verified.Objects, float64(manifest.SnapshotSize())/1e6)},
+				{"Holds", fmt.Sprintf("members: %d, objects: %d, in %s", len(verified.Members), verified.Objects, byteSize(manifest.SnapshotSize()))},
 			})
 			fmt.Fprintln(out, "\n✓ it is whole, and opens")
 		})

@@ -145,7 +145,7 @@ func printImages(out io.Writer, images []contract.Image) {
 	rows := [][]string{{"NAME", "SIZE", "PINNED", "DIGEST"}}
 	for _, image := range images {
 		digest := fmt.Sprintf("%.12s", strings.TrimPrefix(image.Digest, "sha256:"))
-		rows = append(rows, []string{image.Name, fmt.Sprintf("%.1f MB", float64(image.Size)/1e6), fmt.Sprint(image.Pinned), digest})
+		rows = append(rows, []string{image.Name, byteSize(image.Size), fmt.Sprint(image.Pinned), digest})
 	}
 	console.Table(out, rows)
 }
