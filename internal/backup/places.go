@@ -64,7 +64,7 @@ func (p Places) List(ctx context.Context, others []Entry) Listing {
 	if membership, _ := paths.LoadMembership(); membership != nil {
 		entries = heldBy(membership.Self.Name, entries)
 	}
-	if missing := cmp.Or(paths.CheckState(), paths.CheckFolder(string(p.Dir))); missing != nil {
+	if missing := cmp.Or(paths.CheckState(), paths.CheckFolder(string(p.Dir))); finding.Is(missing, finding.DataMissing) {
 		err = asWarning(missing)
 	}
 	list := Listing{Backups: append(append([]Entry{}, entries...), others...), Findings: append([]*finding.Finding{}, finding.All(err)...)}

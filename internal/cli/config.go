@@ -73,7 +73,10 @@ func configShowCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "show", Short: "List the settings in force, and where each comes from", Example: "  muster config show"}
 	console.AddOutputFlag(cmd)
 	return withSettings(cmd, config.Local, func(cmd *cobra.Command, cfg *config.Config, _ []string) error {
-		shown := offline.ShowSettings(cmd.Context(), cfg)
+		shown, err := offline.ShowSettings(cmd.Context(), cfg)
+		if err != nil {
+			return err
+		}
 		slices.SortFunc(shown, func(a, b config.Shown) int { return cmp.Compare(a.Key, b.Key) })
 		return console.Report(cmd, map[string]any{"settings": shown}, func(out io.Writer) {
 			rows := [][]string{{"SETTING", "VALUE", "FROM"}}

@@ -90,8 +90,12 @@ func (m *migration) openOld() (err error) {
 
 func (m *migration) openNew(ctx context.Context) (*cluster, error) {
 	// The node may have been installed since the command's settings were read.
+	settings, err := offline.ShowSettings(ctx, m.Config)
+	if err != nil {
+		return nil, err
+	}
 	path := m.Config.WriteKubeconfig
-	for _, setting := range offline.ShowSettings(ctx, m.Config) {
+	for _, setting := range settings {
 		if setting.Key == "write-kubeconfig" {
 			path = setting.Values[0]
 		}

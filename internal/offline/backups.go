@@ -48,8 +48,12 @@ func listBackups(ctx context.Context, cfg *config.Config, node state.Paths) back
 	}
 	list := where.List(ctx, others.Backups)
 	// Who has stopped the node expects a list without its help. Anyone else would take this one for the whole.
-	if err != nil && node.SupervisorPresent() {
+	if err != nil && !api.IsStopped(err) {
 		list.Findings = append(list.Findings, finding.From(err))
+	}
+	if membership, _ := state.NewPaths(where.DataDir).LoadMembership(); membership != nil && membership.Self.Role == roster.Agent {
+		list.Findings = append(list.Findings, finding.New(finding.NotAllowed, "this machine is an agent, so the list lacks the backups that the servers have").
+			WithFix("run the command on a server").AsWarning())
 	}
 	return list
 }

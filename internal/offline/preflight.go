@@ -152,9 +152,10 @@ func OutlineOf(ctx context.Context, cfg *config.Config, role roster.Role) (Outli
 }
 
 // ShowSettings returns the running node's settings or, if none runs, those that a start would have.
-func ShowSettings(ctx context.Context, cfg *config.Config) []config.Shown {
-	if shown, err := api.ShowSettings.Call(ctx, state.NewPaths(cfg.DataDir), wire.None{}); err == nil {
-		return shown
+func ShowSettings(ctx context.Context, cfg *config.Config) ([]config.Shown, error) {
+	shown, err := api.ShowSettings.Call(ctx, state.NewPaths(cfg.DataDir), wire.None{})
+	if api.IsStopped(err) {
+		return cfg.InForce(), nil
 	}
-	return cfg.InForce()
+	return shown, err
 }

@@ -2,6 +2,8 @@ package state
 
 import (
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -117,11 +119,23 @@ func (p Paths) CheckState() error {
 			WithFix("mount %s, and Muster goes on by itself; if this copy is the one to use, run %s", home.Mount, finding.Command("rm", p.Homes))
 	case present:
 		return nil
+	case isClosed(p.Membership()):
+		return closedToThisUser(p.Data)
 	case home.Path == p.Data:
 		return home.missing().WithFix("%s, and Muster goes on by itself; if it was moved, start Muster with the new --data-dir; if it is gone for good, run %s", home.remedy(), finding.Command("muster", "reset"))
 	}
 	return finding.New(finding.DataMissing, "this machine's state was in %s, and %s holds none", home.Path, p.Data).
 		WithFix("correct data-dir, or move the folder there; to start afresh, run %s", finding.Command("muster", "reset", "--data-dir", home.Path))
+}
+
+// isClosed reports whether this user may not even look for the file, which is then not known to be missing.
+func isClosed(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrPermission)
+}
+
+func closedToThisUser(dir string) error {
+	return finding.New(finding.NotAllowed, "this user may not read %s", dir).WithFix("run the command again with sudo")
 }
 
 // unmounted reports whether the folder still lies under its mount point, and nothing is mounted there.
@@ -134,6 +148,9 @@ func (p Paths) CheckFolder(dir string) error {
 	stamp := filepath.Join(dir, FolderStamp)
 	for _, home := range p.LoadHomes() {
 		if home.Path == dir && home.Holds != HoldsState && (!Exists(stamp) || home.showsWhatItsMountHid()) {
+			if isClosed(stamp) {
+				return closedToThisUser(dir)
+			}
 			return home.missing().WithFix("%s, and Muster goes on by itself; if they are gone for good, run %s",
 				home.remedy(), finding.Command("install", "-D", "-m", "600", "/dev/null", stamp))
 		}

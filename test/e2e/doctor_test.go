@@ -14,6 +14,7 @@ import (
 	"muster/internal/finding"
 	"muster/internal/lab"
 	"muster/internal/lab/cluster"
+	"muster/internal/testkit"
 	"muster/test/harness"
 	"muster/test/obstacle"
 )
@@ -22,6 +23,7 @@ func TestDiagnosis(t *testing.T) {
 	c := startWithSecrets(t, lab.IPv4)
 	c.Run("dry run", dryRunChangesNothing)
 	c.Run("this node", doctorChecksThisNode)
+	c.Run("partial view", partialViewIsNotPassedOffAsTheWhole)
 	c.Run("real target", joinedNodeNamesTheRealTarget)
 	c.Run("findings everywhere", findingShowsEverywhere)
 	c.Run("upgraded too far", joinedNodeIsUpgradedTooFar)
@@ -71,6 +73,24 @@ func doctorChecksThisNode(t *testing.T, c *harness.Cluster) {
 	agent.TypeFix(c.WantFailure(agent.Report("status"), finding.NotRunning), harness.Fix{})
 	agent.Installed(cluster.Agent)
 	agent.WantJoined()
+}
+
+func partialViewIsNotPassedOffAsTheWhole(t *testing.T, c *harness.Cluster) {
+	agent, _ := c.GuestAgent()
+	wantOutput(t, agent.Muster("backup", "list"), true, "is an agent", "on a server")
+	wantSentToSudo := func(commands ...string) {
+		for _, command := range commands {
+			result := agent.Run(append([]string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "muster"}, strings.Fields(command)...)...)
+			wantOutput(t, result, false, "sudo")
+			testkit.Omits(t, result.Output(), string(finding.DataMissing))
+		}
+	}
+	wantSentToSudo("backup list", "config show", "doctor", "status")
+	// After a boot there is no socket to be turned away from.
+	agent.Stop()
+	agent.Shell("mv /run/muster /run/muster.away")
+	wantSentToSudo("backup list")
+	agent.Shell("mv /run/muster.away /run/muster")
 }
 
 func joinedNodeNamesTheRealTarget(_ *testing.T, c *harness.Cluster) {
