@@ -81,7 +81,7 @@ func unreadable(path string, err error) error {
 	case errors.Is(err, fs.ErrNotExist):
 		return finding.New(finding.NotFound, "there is no file %s", path).WithFix("check the spelling against `muster backup list`")
 	case errors.Is(err, fs.ErrPermission):
-		return finding.New(finding.NotAllowed, "this user may not read %s", path).WithFix("run the command again with sudo")
+		return finding.MayNotRead(path)
 	}
 	return finding.New(finding.ConfigInvalid, "%s cannot be read", path).With("error", "%v", err).WithFix("check the path")
 }

@@ -173,3 +173,8 @@ func (f *Finding) OrNil() error {
 	}
 	return f
 }
+
+// MayNotRead is for a file or folder that is closed to this user.
+func MayNotRead(path string) *Finding {
+	return New(NotAllowed, "this user may not read %s", path).WithFix("run the command again with sudo")
+}

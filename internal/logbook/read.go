@@ -65,7 +65,7 @@ func Read(dir string, at Cursor) (Piece, error) {
 		return piece, finding.New(finding.NotFound, "%s has written no log on this node", at.Component).With("looked in", "%s", dir).
 			WithFix("the node's status lists the components that it runs")
 	case errors.Is(err, fs.ErrPermission):
-		return piece, finding.New(finding.NotAllowed, "this user may not read %s", dir).WithFix("run the command again with sudo")
+		return piece, finding.MayNotRead(dir)
 	}
 	return piece, err
 }

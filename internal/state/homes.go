@@ -120,7 +120,7 @@ func (p Paths) CheckState() error {
 	case present:
 		return nil
 	case isClosed(p.Membership()):
-		return closedToThisUser(p.Data)
+		return finding.MayNotRead(p.Data)
 	case home.Path == p.Data:
 		return home.missing().WithFix("%s, and Muster goes on by itself; if it was moved, start Muster with the new --data-dir; if it is gone for good, run %s", home.remedy(), finding.Command("muster", "reset"))
 	}
@@ -134,10 +134,6 @@ func isClosed(path string) bool {
 	return errors.Is(err, fs.ErrPermission)
 }
 
-func closedToThisUser(dir string) error {
-	return finding.New(finding.NotAllowed, "this user may not read %s", dir).WithFix("run the command again with sudo")
-}
-
 // unmounted reports whether the folder still lies under its mount point, and nothing is mounted there.
 func (h Home) unmounted() bool {
 	return h.Mount != "/" && strings.HasPrefix(RealPath(h.Path)+"/", h.Mount+"/") && MountOf(h.Mount) != h.Mount
@@ -149,7 +145,7 @@ func (p Paths) CheckFolder(dir string) error {
 	for _, home := range p.LoadHomes() {
 		if home.Path == dir && home.Holds != HoldsState && (!Exists(stamp) || home.showsWhatItsMountHid()) {
 			if isClosed(stamp) {
-				return closedToThisUser(dir)
+				return finding.MayNotRead(dir)
 			}
 			return home.missing().WithFix("%s, and Muster goes on by itself; if they are gone for good, run %s",
 				home.remedy(), finding.Command("install", "-D", "-m", "600", "/dev/null", stamp))
