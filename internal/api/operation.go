@@ -67,7 +67,9 @@ func (o Operation[Request, Reply]) Call(ctx context.Context, paths state.Paths, 
 		return reply, silence
 	case err == nil || diagnosed:
 		return reply, err
-	case ctx.Err() == nil && paths.SupervisorPresent():
+	case ctx.Err() != nil:
+		return reply, errGaveUp
+	case paths.SupervisorPresent():
 		return reply, errCutShort
 	}
 	return reply, notRunning(paths)

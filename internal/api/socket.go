@@ -22,6 +22,7 @@ var (
 			WithFix("the command may have taken effect; if it has not, run it again")
 	errBetweenRuns = finding.New(finding.NotRunning, "Muster is still restarting or stopping on this machine").
 			WithFix("try again in a minute; its log says what it is waiting for")
+	errGaveUp = finding.New(finding.NotRunning, "the command ended before Muster had answered").WithFix("%s", errCutShort.Fix)
 )
 
 // connect waits out a restart that the node has begun by itself, as for a new address or a clock that was set back.
@@ -56,7 +57,7 @@ func awaitPulse(ctx context.Context, paths state.Paths) error {
 	// Any answer will do, and so will a closed connection: the request then waits for the next run.
 	if err := (wire.Conn{Conn: conn, Limit: wire.ReplyLimit}).Call(waiting, string(Pulse), wire.None{}, nil); err != nil && waiting.Err() != nil {
 		if ctx.Err() != nil {
-			return notRunning(paths)
+			return errGaveUp
 		}
 		return hung(conn, Timeout)
 	}
@@ -65,7 +66,7 @@ func awaitPulse(ctx context.Context, paths state.Paths) error {
 
 // IsStopped reports whether a call failed because no node runs here. After any other failure, what the node would have said is unknown.
 func IsStopped(err error) bool {
-	return finding.Is(err, finding.NotRunning) && !errors.Is(err, errCutShort) && !errors.Is(err, errBetweenRuns)
+	return finding.Is(err, finding.NotRunning) && !errors.Is(err, errCutShort) && !errors.Is(err, errBetweenRuns) && !errors.Is(err, errGaveUp)
 }
 
 func notRunning(paths state.Paths) error {

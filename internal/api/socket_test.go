@@ -77,7 +77,9 @@ func TestASupervisorThatHangsIsLeftNothingToCarryOutLater(t *testing.T) {
 	defer conn.Close()
 	testkit.Equal(t, testkit.Must(conn.Receive()).Type, string(Pulse))
 	giveUp()
-	testkit.Code(t, testkit.Receive(t, failed), finding.NotRunning)
+	err := testkit.Receive(t, failed)
+	testkit.Code(t, err, finding.NotRunning)
+	testkit.Equal(t, IsStopped(err), false)
 
 	// Connections are accepted in order, so one of the command's would come before this.
 	last := wire.Conn{Conn: testkit.Must(connect(t.Context(), paths, Timeout))}
