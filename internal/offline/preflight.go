@@ -153,9 +153,13 @@ func OutlineOf(ctx context.Context, cfg *config.Config, role roster.Role) (Outli
 
 // ShowSettings returns the running node's settings or, if none runs, those that a start would have.
 func ShowSettings(ctx context.Context, cfg *config.Config) ([]config.Shown, error) {
-	shown, err := api.ShowSettings.Call(ctx, state.NewPaths(cfg.DataDir), wire.None{})
-	if api.IsStopped(err) {
-		return cfg.InForce(), nil
+	paths := state.NewPaths(cfg.DataDir)
+	if shown, err := api.ShowSettings.Call(ctx, paths, wire.None{}); !api.IsStopped(err) {
+		return shown, err
 	}
-	return shown, err
+	// A start would also have those that the node has stored.
+	if closed := paths.CheckState(); finding.Is(closed, finding.NotAllowed) {
+		return nil, closed
+	}
+	return cfg.InForce(), nil
 }

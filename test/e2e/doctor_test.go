@@ -89,7 +89,7 @@ func partialViewIsNotPassedOffAsTheWhole(t *testing.T, c *harness.Cluster) {
 	// After a boot there is no socket to be turned away from.
 	agent.Stop()
 	agent.Shell("mv /run/muster /run/muster.away")
-	wantSentToSudo("backup list")
+	wantSentToSudo("backup list", "config show")
 	agent.Shell("mv /run/muster.away /run/muster")
 }
 
